@@ -1,0 +1,13 @@
+//go:build !linux
+
+package testserver
+
+import (
+	"os"
+	"os/exec"
+	"time"
+)
+
+func dieWithParent(*exec.Cmd) {}
+
+func awaitStop(*os.Process) { time.Sleep(20 * time.Millisecond) }

@@ -1,0 +1,44 @@
+package testserver
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"strconv"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Redis starts a Redis that keeps nothing on disk. The arguments are added to
+// its command line. HERDLESS_REDIS_SERVER names another binary, such as Valkey.
+func Redis(tb testing.TB, args ...string) *Server {
+	tb.Helper()
+	binary := redisBinary(tb)
+	return Start(tb, Spec{
+		Scheme:   "redis",
+		ReadyLog: "ready to accept connections",
+		Command: func(port int, dir string) *exec.Cmd {
+			return exec.Command(binary, append(redisArgs(port, dir), args...)...)
+		},
+	})
+}
+
+// Client returns a plain client of a Redis server, closed when the test ends.
+func (s *Server) Client() *redis.Client {
+	client := redis.NewClient(&redis.Options{Addr: s.Addr})
+	s.tb.Cleanup(func() { client.Close() })
+	return client
+}
+
+func redisBinary(tb testing.TB) string {
+	tb.Helper()
+	return Binary(tb, cmp.Or(os.Getenv("HERDLESS_REDIS_SERVER"), "redis-server"))
+}
+
+func redisArgs(port int, dir string) []string {
+	return []string{
+		"--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--dir", dir,
+		"--save", "", "--appendonly", "no", "--repl-diskless-sync-delay", "0",
+	}
+}
