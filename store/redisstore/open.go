@@ -1,0 +1,134 @@
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+// Open returns a store with a client of its own. It does not connect, so it
+// succeeds while the server is down. The URL has one of these forms:
+//
+//	redis://[user:password@]host[:port][/database]
+//	redis+sentinel://[user:password@]host[:port][,host[:port]...]/primary[/database]
+//	redis+cluster://[user:password@]host[:port][,host[:port]...]
+//	unix://[user:password@]/path/to/socket[?db=database]
+//
+// Write rediss in place of redis for TLS; valkey and valkeys mean the same.
+// The parameters sentinel_username and sentinel_password are for the Sentinels
+// themselves. Other parameters are those of [redis.ParseURL].
+func Open(url string, options ...Option) (*Store, error) {
+	client, err := openClient(url)
+	if err != nil {
+		return nil, fmt.Errorf("herdless: redis URL: %w", err)
+	}
+	s := New(client, options...)
+	s.owned = true
+	if s.unusable != nil {
+		return nil, errors.Join(fmt.Errorf("herdless: redis: %w", s.unusable), s.Close())
+	}
+	return s, nil
+}
+
+// The clients that Open makes obey deadlines, try once more after a broken
+// connection and no further, and spend no commands or system calls on features
+// that the store does not use.
+const (
+	openProtocol = 2
+	openRetries  = 1
+	openDialTime = 5 * time.Second
+)
+
+func openClient(url string) (redis.UniversalClient, error) {
+	a, err := parseAddress(url)
+	if err != nil {
+		return nil, err
+	}
+	switch a.topology {
+	case "sentinel":
+		return openSentinel(a)
+	case "cluster":
+		return openCluster(a)
+	default:
+		return openLone(a)
+	}
+}
+
+func openLone(a address) (redis.UniversalClient, error) {
+	o, err := redis.ParseURL(a.plainURL())
+	if err != nil {
+		return nil, a.hideSecrets(err)
+	}
+	o.Username, o.Password = a.username, a.password
+	o.Protocol, o.MaxRetries = cmp.Or(o.Protocol, openProtocol), cmp.Or(o.MaxRetries, openRetries)
+	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
+	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
+	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	return redis.NewClient(o), nil
+}
+
+func openSentinel(a address) (redis.UniversalClient, error) {
+	o, err := redis.ParseFailoverURL(a.plainURL())
+	if err != nil {
+		return nil, a.hideSecrets(err)
+	}
+	if o.ReplicaOnly || o.RouteByLatency || o.RouteRandomly {
+		return nil, errors.New("the store uses only the primary: remove replica_only, route_by_latency and route_randomly")
+	}
+	o.MasterName, o.SentinelAddrs = a.primary, append(o.SentinelAddrs, a.hosts[1:]...)
+	o.Username, o.Password = a.username, a.password
+	o.SentinelUsername, o.SentinelPassword = a.sentinelUsername, a.sentinelPassword
+	o.Protocol, o.MaxRetries = cmp.Or(o.Protocol, openProtocol), cmp.Or(o.MaxRetries, openRetries)
+	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
+	o.DialerRetries = cmp.Or(o.DialerRetries, 1)
+	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
+	return redis.NewFailoverClient(o), nil
+}
+
+func openCluster(a address) (redis.UniversalClient, error) {
+	o, err := redis.ParseClusterURL(a.plainURL())
+	if err != nil {
+		return nil, a.hideSecrets(err)
+	}
+	o.Addrs = append(o.Addrs, a.hosts[1:]...)
+	o.Username, o.Password = a.username, a.password
+	o.Protocol = cmp.Or(o.Protocol, openProtocol)
+	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
+	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
+	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	return redis.NewClusterClient(o), nil
+}
+
+// quietDialer reports a failed dial at the connection's first use. A dial that
+// fails outright go-redis repeats for longer than a call lasts, which hides the
+// cause, and then writes to its global logger.
+func quietDialer(config *tls.Config, timeout time.Duration) func(context.Context, string, string) (net.Conn, error) {
+	dial := redis.NewDialer(&redis.Options{TLSConfig: config, DialTimeout: cmp.Or(timeout, openDialTime)})
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dial(ctx, network, addr)
+		if err != nil {
+			return failedConn{err}, nil
+		}
+		return conn, nil
+	}
+}
+
+// failedConn is a connection that was never made. go-redis unwraps the error of
+// a handshake once, so Read and Write wrap theirs.
+type failedConn struct{ err error }
+
+func (c failedConn) Read([]byte) (int, error)       { return 0, fmt.Errorf("%w", c.err) }
+func (c failedConn) Write([]byte) (int, error)      { return 0, fmt.Errorf("%w", c.err) }
+func (failedConn) Close() error                     { return nil }
+func (failedConn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
+func (failedConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
+func (failedConn) SetDeadline(time.Time) error      { return nil }
+func (failedConn) SetReadDeadline(time.Time) error  { return nil }
+func (failedConn) SetWriteDeadline(time.Time) error { return nil }

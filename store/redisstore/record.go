@@ -1,0 +1,121 @@
+package redisstore
+
+import (
+	"encoding/binary"
+	"time"
+	"unsafe"
+
+	"github.com/herdless/herdless/store"
+)
+
+// A record is one Redis string. Only step.lua writes it. Numbers are
+// big-endian, and times are Unix microseconds, with zero for none.
+//
+//	head   "HDL", version (1), size of the record (4),
+//	       lease: token, since, deadline (8 each),
+//	       mark: id, epoch, count, until (8 each), announced (8),
+//	       number of values (1), holder (1 + length)
+//	value  id, expires, until (8 each), offset and length of its data (4 each),
+//	       slot (1 + length); once for each value
+//	data   wherever the offsets say
+const recordMagic = "HDL\x01"
+
+// decodeRecord returns the zero Record for anything that is not a record.
+// The values' data share raw's memory.
+func decodeRecord(raw string) store.Record {
+	in := reader{rest: raw}
+	if in.take(len(recordMagic)) != recordMagic || in.number(4) != uint64(len(raw)) {
+		return store.Record{}
+	}
+	r := store.Record{Lease: in.lease(), Mark: in.mark(), Announced: in.time()}
+	n := in.number(1)
+	if n > store.MaxValues {
+		return store.Record{}
+	}
+	r.Lease.Holder = in.text()
+	for range n {
+		v := store.Value{ID: in.token(), Expires: in.time(), Until: in.time()}
+		offset, length := in.number(4), in.number(4)
+		if offset+length > uint64(len(raw)) {
+			return store.Record{}
+		}
+		v.Slot, v.Data = in.text(), readOnlyBytes(raw[offset:offset+length])
+		r.Values = append(r.Values, v)
+	}
+	if in.short {
+		return store.Record{}
+	}
+	return r
+}
+
+// readOnlyBytes saves a copy of each value read. A store's callers do not
+// change the slices that they get.
+func readOnlyBytes(s string) []byte {
+	if s == "" {
+		return nil
+	}
+	return unsafe.Slice(unsafe.StringData(s), len(s))
+}
+
+// reader takes fields off the front of a string. Past the end it sets short
+// and yields zeros.
+type reader struct {
+	rest  string
+	short bool
+}
+
+func (r *reader) take(n int) string {
+	if n > len(r.rest) {
+		r.rest, r.short = "", true
+		return ""
+	}
+	field := r.rest[:n]
+	r.rest = r.rest[n:]
+	return field
+}
+
+func (r *reader) number(size int) (n uint64) {
+	for _, b := range []byte(r.take(size)) {
+		n = n<<8 | uint64(b)
+	}
+	return n
+}
+
+func (r *reader) text() string { return r.take(int(r.number(1))) }
+
+func (r *reader) token() store.Token { return store.Token(r.number(8)) }
+
+func (r *reader) time() time.Time {
+	if micros := int64(r.number(8)); micros != 0 {
+		return time.UnixMicro(micros)
+	}
+	return time.Time{}
+}
+
+// lease reads all of a lease but its holder.
+func (r *reader) lease() store.Lease {
+	return store.Lease{Token: r.token(), Since: r.time(), Deadline: r.time()}
+}
+
+func (r *reader) mark() store.Mark {
+	return store.Mark{ID: r.token(), Stamp: store.Stamp{Epoch: r.token(), Count: r.number(8)}, Until: r.time()}
+}
+
+func appendNumbers(b []byte, numbers ...uint64) []byte {
+	for _, n := range numbers {
+		b = binary.BigEndian.AppendUint64(b, n)
+	}
+	return b
+}
+
+// maxText is the length of the longest string that appendText takes.
+const maxText = 255
+
+func appendText(b []byte, s string) []byte { return append(append(b, byte(len(s))), s...) }
+
+func micros(t time.Time) uint64 {
+	if t.IsZero() {
+		return 0
+	}
+	return uint64(t.UnixMicro())
+}

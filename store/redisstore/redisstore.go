@@ -1,0 +1,151 @@
+// Package redisstore is a store on Redis or Valkey: a lone server, a primary
+// watched by Sentinel, or a Cluster.
+//
+// Each record is one Redis string that expires. Reads are plain commands, each
+// change is one call of a one-key script, and concurrent calls share round
+// trips. Notices travel by pub/sub. Every call returns by its context's
+// deadline, whatever the client's own timeouts are.
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/herdless/herdless/store"
+)
+
+const (
+	defaultPrefix       = "herdless:"
+	defaultMaxValueSize = 16 << 20
+	largestValueSize    = 511 << 20 // a Redis string ends at 512 MiB
+)
+
+var (
+	errClosed = errors.New("the store is closed")
+	errRing   = errors.New("cannot use a redis.Ring, which brings back invalidated values when a shard returns: " +
+		"use one server, Sentinel or Cluster")
+)
+
+// Store is a [store.Store] on Redis.
+type Store struct {
+	prefix       string
+	maxValueSize int
+
+	client   redis.UniversalClient
+	owned    bool  // Close closes the client
+	unusable error // why the client or an option was refused
+	database int
+
+	cluster clusterClient // nil for a lone server
+	// A Cluster client may be set to read from replicas, which can still hold
+	// an invalidated value. It sends a pipeline with a script to the primaries,
+	// so every read then asks for the time, which is a script.
+	readsReplicas bool
+	knowsSlots    atomic.Bool
+
+	pipe     pipe
+	errands  chan struct{}
+	clocks   clocks
+	listener listener
+	warned   atomic.Pointer[time.Time] // when the fleet was last told that we are mute
+	closed   atomic.Bool
+}
+
+var (
+	_ store.Store       = (*Store)(nil)
+	_ store.Notifier    = (*Store)(nil)
+	_ store.LeaseLister = (*Store)(nil)
+)
+
+// Option is a setting for [New] or [Open].
+type Option func(*Store)
+
+// WithPrefix sets what the name of every key and channel starts with. The
+// default is "herdless:". Fleets that share a server are kept apart by prefixes
+// of which neither starts with the other.
+func WithPrefix(prefix string) Option {
+	return func(s *Store) { s.prefix = prefix }
+}
+
+// WithMaxValueSize sets the size in bytes of the largest value that is shared.
+// The default is 16 MiB. A larger value is still returned to its callers.
+func WithMaxValueSize(bytes int) Option {
+	return func(s *Store) { s.maxValueSize = bytes }
+}
+
+// New returns a store that uses the client: a [redis.Client], which may be a
+// failover client, or a [redis.ClusterClient]. Add the client's hooks first.
+// With any other client, such as a [redis.Ring], or with a bad option, every
+// call fails and says why.
+func New(client redis.UniversalClient, options ...Option) *Store {
+	s := &Store{prefix: defaultPrefix, maxValueSize: defaultMaxValueSize, errands: make(chan struct{}, maxErrands)}
+	s.listener.store = s
+	for _, set := range options {
+		set(s)
+	}
+	s.unusable = s.adopt(client)
+	if s.maxValueSize < 1 || s.maxValueSize > largestValueSize {
+		s.unusable = fmt.Errorf("WithMaxValueSize(%d): the size must be from 1 byte to 511 MiB", s.maxValueSize)
+	}
+	return s
+}
+
+// Close ends the store's subscriptions, and makes later calls fail. It closes
+// the client only if [Open] made it. Close the caches first.
+func (s *Store) Close() error {
+	if s.closed.Swap(true) {
+		return nil
+	}
+	s.listener.close()
+	if !s.owned {
+		return nil
+	}
+	return s.explain(context.Background(), s.client.Close())
+}
+
+// usable reports why a call cannot begin.
+func (s *Store) usable(ctx context.Context) error {
+	switch {
+	case s.unusable != nil:
+		return s.unusable
+	case s.closed.Load():
+		return errClosed
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case s.cluster != nil && !s.knowsSlots.Load():
+		return s.learnSlots(ctx)
+	}
+	return nil
+}
+
+// explain turns the error of a call into the one that its caller gets.
+func (s *Store) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	s.clocks.forget()
+	// A socket can notice the deadline before the context does.
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) && !errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("herdless: redis: %w: %w", context.DeadlineExceeded, err)
+	}
+	return fmt.Errorf("herdless: redis: %w", err)
+}
+
+// The names below cannot collide, as a cache's name holds neither ':' nor '!'.
+
+func (s *Store) key(cache, key string) string { return s.prefix + cache + ":" + key }
+
+func (s *Store) muteKey() string { return s.prefix + "!mute" }
+
+// channel names the database, as all of a server's databases share channels.
+func (s *Store) channel(cache string) string {
+	return s.prefix + cache + ":" + strconv.Itoa(s.database)
+}
+
+func (s *Store) probeChannel(id string) string { return s.prefix + "!probe:" + id }

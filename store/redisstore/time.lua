@@ -1,0 +1,2 @@
+-- TIME has no key for a Cluster client to route it by. A script has.
+return redis.call('TIME')
