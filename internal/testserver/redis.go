@@ -10,6 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+const redisReady = "ready to accept connections"
+
 // Redis starts a Redis that keeps nothing on disk. The arguments are added to
 // its command line. HERDLESS_REDIS_SERVER names another binary, such as Valkey.
 func Redis(tb testing.TB, args ...string) *Server {
@@ -17,7 +19,7 @@ func Redis(tb testing.TB, args ...string) *Server {
 	binary := redisBinary(tb)
 	return Start(tb, Spec{
 		Scheme:   "redis",
-		ReadyLog: "ready to accept connections",
+		ReadyLog: redisReady,
 		Command: func(port int, dir string) *exec.Cmd {
 			return exec.Command(binary, append(redisArgs(port, dir), args...)...)
 		},

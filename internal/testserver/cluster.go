@@ -1,0 +1,231 @@
+package testserver
+
+import (
+	"context"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const slots = 16384
+
+// RedisCluster is a Cluster. Its methods are not safe for concurrent use.
+type RedisCluster struct {
+	Primaries []*Server // Failover replaces one
+
+	tb     testing.TB
+	args   []string
+	nodes  map[*Server]*clusterNode
+	owners [slots]int // indexes into Primaries
+}
+
+type clusterNode struct {
+	*redis.Client
+	id      string
+	busPort int
+}
+
+// Cluster starts three primaries that share the slots evenly. It takes over
+// two seconds. The arguments go to every node.
+func Cluster(tb testing.TB, args ...string) *RedisCluster {
+	tb.Helper()
+	c := &RedisCluster{tb: tb, args: args, nodes: map[*Server]*clusterNode{}}
+	for i := range 3 {
+		server := c.startNode()
+		first, last := i*slots/3, (i+1)*slots/3-1
+		c.do(server, "cluster", "set-config-epoch", i+1)
+		c.do(server, "cluster", "addslotsrange", first, last)
+		for slot := first; slot <= last; slot++ {
+			c.owners[slot] = i
+		}
+		c.Primaries = append(c.Primaries, server)
+	}
+	for _, server := range c.Primaries {
+		c.introduce(server)
+	}
+	for _, node := range c.nodes {
+		eventually(tb, "the cluster is up", func() bool {
+			return strings.Contains(node.ClusterInfo(context.Background()).Val(), "cluster_state:ok")
+		})
+	}
+	return c
+}
+
+// Addrs returns the addresses of the primaries.
+func (c *RedisCluster) Addrs() []string {
+	var addrs []string
+	for _, server := range c.Primaries {
+		addrs = append(addrs, server.Addr)
+	}
+	return addrs
+}
+
+// URL returns the URL that redisstore.Open takes for the Cluster.
+func (c *RedisCluster) URL() string { return "redis+cluster://" + strings.Join(c.Addrs(), ",") }
+
+// Slot returns the slot of a Redis key.
+func (c *RedisCluster) Slot(key string) int {
+	c.tb.Helper()
+	slot, err := c.nodes[c.Primaries[0]].ClusterKeySlot(context.Background(), key).Result()
+	if err != nil {
+		c.tb.Fatal(err)
+	}
+	return int(slot)
+}
+
+// Owner returns the index of the primary that has a slot.
+func (c *RedisCluster) Owner(slot int) int { return c.owners[slot] }
+
+// MoveSlot moves a slot and its keys to the primary with the index to.
+func (c *RedisCluster) MoveSlot(slot, to int) {
+	c.tb.Helper()
+	c.BeginMove(slot, to)()
+}
+
+// BeginMove moves a slot's keys to the primary with the index to, but leaves
+// the migration open, so that clients are redirected by ASK until finish.
+func (c *RedisCluster) BeginMove(slot, to int) (finish func()) {
+	c.tb.Helper()
+	source, target := c.Primaries[c.owners[slot]], c.Primaries[to]
+	if source == target {
+		return func() {}
+	}
+	c.do(target, "cluster", "setslot", slot, "importing", c.nodes[source].id)
+	c.do(source, "cluster", "setslot", slot, "migrating", c.nodes[target].id)
+	for {
+		keys, err := c.nodes[source].ClusterGetKeysInSlot(context.Background(), slot, 100).Result()
+		if err != nil {
+			c.tb.Fatal(err)
+		}
+		if len(keys) == 0 {
+			break
+		}
+		migrate := []any{"migrate", "127.0.0.1", target.Port, "", 0, patience.Milliseconds(), "keys"}
+		for _, key := range keys {
+			migrate = append(migrate, key)
+		}
+		c.do(source, migrate...)
+	}
+	return func() {
+		c.tb.Helper()
+		// With an epoch above all others, the target's claim beats older gossip.
+		c.awaitEpochs(target)
+		c.do(target, "cluster", "setslot", slot, "node", c.nodes[target].id)
+		for _, server := range c.Primaries {
+			c.do(server, "cluster", "setslot", slot, "node", c.nodes[target].id)
+		}
+		c.owners[slot] = to
+	}
+}
+
+// AddPrimary adds a primary that has no slots, and returns its index.
+func (c *RedisCluster) AddPrimary() int {
+	c.tb.Helper()
+	server := c.startNode()
+	c.introduce(server)
+	c.Primaries = append(c.Primaries, server)
+	eventually(c.tb, "the new primary is up", func() bool {
+		return strings.Contains(c.nodes[server].ClusterInfo(context.Background()).Val(), "cluster_state:ok")
+	})
+	return len(c.Primaries) - 1
+}
+
+// AddReplica gives the primary with the index i a replica.
+func (c *RedisCluster) AddReplica(i int) *Server {
+	c.tb.Helper()
+	replica := c.startNode()
+	c.introduce(replica)
+	c.do(replica, "cluster", "replicate", c.nodes[c.Primaries[i]].id)
+	awaitReplication(replica)
+	c.awaitRole(replica, "slave")
+	return replica
+}
+
+// Failover puts a replica in the place of the primary with the index i, which
+// must be running and becomes its replica.
+func (c *RedisCluster) Failover(i int, replica *Server) {
+	c.tb.Helper()
+	c.do(replica, "cluster", "failover")
+	c.awaitRole(replica, "master")
+	c.Primaries[i] = replica
+}
+
+func (c *RedisCluster) startNode() *Server {
+	c.tb.Helper()
+	binary, node := redisBinary(c.tb), &clusterNode{}
+	server := Start(c.tb, Spec{
+		Scheme:   "redis",
+		ReadyLog: redisReady,
+		Command: func(port int, dir string) *exec.Cmd {
+			node.busPort = FreePort(c.tb)
+			return exec.Command(binary, slices.Concat(redisArgs(port, dir), []string{
+				"--cluster-enabled", "yes", "--cluster-port", strconv.Itoa(node.busPort), "--hz", "100",
+			}, c.args)...)
+		},
+	})
+	node.Client = server.Client()
+	c.nodes[server] = node
+	node.id, _ = c.do(server, "cluster", "myid").Val().(string)
+	return server
+}
+
+// introduce has a node meet all others, and waits until they know each other.
+func (c *RedisCluster) introduce(server *Server) {
+	c.tb.Helper()
+	for other, node := range c.nodes {
+		if other != server {
+			c.do(server, "cluster", "meet", "127.0.0.1", other.Port, node.busPort)
+			c.do(other, "cluster", "meet", "127.0.0.1", server.Port, c.nodes[server].busPort)
+		}
+	}
+	for other, node := range c.nodes {
+		eventually(c.tb, "the nodes have met", func() bool {
+			return c.describe(other, c.nodes[server].id) != nil && c.describe(server, node.id) != nil
+		})
+	}
+}
+
+func (c *RedisCluster) awaitRole(server *Server, role string) {
+	c.tb.Helper()
+	for observer := range c.nodes {
+		eventually(c.tb, "every node knows of the new role", func() bool {
+			fields := c.describe(observer, c.nodes[server].id)
+			return fields != nil && strings.Contains(fields[2], role)
+		})
+	}
+}
+
+// awaitEpochs waits until a node knows the current epoch of every primary.
+func (c *RedisCluster) awaitEpochs(observer *Server) {
+	c.tb.Helper()
+	for _, server := range c.Primaries {
+		id := c.nodes[server].id
+		eventually(c.tb, "the epochs have spread", func() bool {
+			own, seen := c.describe(server, id), c.describe(observer, id)
+			return own != nil && seen != nil && own[6] == seen[6]
+		})
+	}
+}
+
+// describe returns the fields of a node's line in an observer's CLUSTER NODES.
+func (c *RedisCluster) describe(observer *Server, id string) []string {
+	for line := range strings.Lines(c.nodes[observer].ClusterNodes(context.Background()).Val()) {
+		if strings.HasPrefix(line, id) {
+			return strings.Fields(line)
+		}
+	}
+	return nil
+}
+
+func (c *RedisCluster) do(server *Server, args ...any) *redis.Cmd {
+	c.tb.Helper()
+	cmd := c.nodes[server].Do(context.Background(), args...)
+	if err := cmd.Err(); err != nil {
+		c.tb.Fatalf("%v on %s: %v", args[:2], server.Addr, err)
+	}
+	return cmd
+}
