@@ -1,0 +1,115 @@
+package memcachestore
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless/store"
+)
+
+// batch is one call of Apply. Each result is written by the one job that has its step.
+type batch struct {
+	store.Batch
+	start   time.Time
+	results []store.Result
+}
+
+// apply takes the targets' steps, each until no other writer gets in its way.
+func (b *batch) apply(ctx context.Context, c *conn, targets []target) error {
+	for round := 0; ; round++ {
+		began := time.Now()
+		v, err := c.view(b.Cache, targets)
+		if err != nil {
+			return err
+		}
+		roundTrip := time.Since(began)
+
+		var raced []target
+		for _, t := range targets {
+			b.results[t.index], err = b.take(v, t)
+			if errors.Is(err, errRaced) {
+				raced = append(raced, t)
+			} else if err != nil {
+				return err
+			}
+		}
+		if targets = raced; len(targets) == 0 {
+			return nil
+		}
+		if err := backOff(ctx, round, roundTrip); err != nil {
+			return err
+		}
+	}
+}
+
+// backOff spreads out the writers of one item. Most races need no pause, as
+// the loser finds that it has nothing left to write.
+func backOff(ctx context.Context, round int, roundTrip time.Duration) error {
+	if round < 2 {
+		return nil
+	}
+	select {
+	case <-time.After(rand.N(min(roundTrip<<min(round, 5), 10*time.Millisecond) + 1)):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// take makes one attempt at a step.
+func (b *batch) take(v *view, t target) (store.Result, error) {
+	step, before := b.Steps[t.index], v.record(t)
+
+	// A step may be taken at any time during its call. If another Pin has
+	// landed since this one began, this one has nothing to add at that time,
+	// so a crowd of Pins on one mark needs only a few writes.
+	if step.Op == store.Pin {
+		if after, result := step.Apply(before, b.From, b.start); same(before, after) {
+			return result, nil
+		}
+	}
+
+	after, result := step.Apply(before, b.From, time.Now())
+	// Even a step that only finds that a part has run out writes that down.
+	// Otherwise a slower writer, which read the part in time, could bring it back.
+	if same(before, after) {
+		return result, nil
+	}
+	if step.Op != store.Commit || result.Status != store.Done {
+		return result, v.write(t, after, 0, result.Now)
+	}
+
+	err := v.write(t, after, roomToGrow(after), result.Now)
+	if errors.Is(err, errTooLarge) && len(after.Values) > 1 {
+		after.Values = after.Values[:1]
+		err = v.write(t, after, roomToGrow(after), result.Now)
+	}
+	if errors.Is(err, errTooLarge) {
+		result.Status, result.Lease, err = store.TooLarge, before.At(result.Now).Lease, nil
+	}
+	return result, err
+}
+
+// roomToGrow is the padding that a Commit writes, so that a record near the
+// size limit can still take a lease, a mark and an announcement.
+func roomToGrow(r store.Record) int {
+	size := 0
+	for _, v := range r.Values {
+		size += len(v.Data)
+	}
+	if size < 16<<10 {
+		return 0 // far below the limit of any working server
+	}
+	return 512
+}
+
+// same reports whether a step has left a record as it was.
+func same(a, b store.Record) bool {
+	return a.Lease.Token == b.Lease.Token && a.Lease.Since.Equal(b.Lease.Since) && a.Lease.Deadline.Equal(b.Lease.Deadline) &&
+		a.Mark.ID == b.Mark.ID && a.Mark.Stamp == b.Mark.Stamp && a.Mark.Until.Equal(b.Mark.Until) &&
+		a.Announced.Equal(b.Announced) &&
+		slices.EqualFunc(a.Values, b.Values, func(a, b store.Value) bool { return a.ID == b.ID && a.Expires.Equal(b.Expires) })
+}
