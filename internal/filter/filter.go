@@ -1,0 +1,100 @@
+// Package filter tells the keys that certainly do not exist from those that may.
+package filter
+
+import (
+	"context"
+	"encoding/binary"
+	"hash/maphash"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/bits-and-blooms/bloom/v3"
+)
+
+// Filter is a Bloom filter of the keys that existed when it was last built,
+// with the keys that have been announced since.
+//
+// An announcement is remembered for at least as long as a build is used, so it
+// outlives every build that may have begun too early to see its key.
+type Filter[K comparable] struct {
+	capacity uint
+	rate     float64
+	life     time.Duration
+	now      func() time.Duration
+	seed     maphash.Seed
+
+	mu        sync.RWMutex
+	built     generation    // since is when the build began
+	announced [2]generation // the newer first; a new one begins once it is life old
+}
+
+type generation struct {
+	keys  *bloom.BloomFilter // nil if there are none
+	since time.Duration
+}
+
+// New returns a filter that passes every key until it is built, and again once
+// its build is older than life.
+func New[K comparable](capacity int, rate float64, life time.Duration, now func() time.Duration) *Filter[K] {
+	return &Filter[K]{capacity: uint(capacity), rate: rate, life: life, now: now, seed: maphash.MakeSeed()}
+}
+
+// Build replaces the filter's keys, and returns how many there are. After an
+// error the last build stays.
+func (f *Filter[K]) Build(ctx context.Context, keys iter.Seq2[K, error]) (int, error) {
+	next, n := f.begin(), 0
+	for key, err := range keys {
+		if err != nil {
+			return n, err
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		next.keys.Add(f.digest(key))
+		n++
+	}
+	if err := ctx.Err(); err != nil { // the keys may have stopped short without saying so
+		return n, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.built = next
+	return n, nil
+}
+
+// Announce makes the filter pass a key that may have come to exist.
+func (f *Filter[K]) Announce(key K) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if newer := f.announced[0]; newer.keys == nil || f.now() >= newer.since+f.life {
+		f.announced = [2]generation{f.begin(), newer}
+	}
+	f.announced[0].keys.Add(f.digest(key))
+}
+
+// Denies reports whether the key certainly does not exist.
+func (f *Filter[K]) Denies(key K) bool {
+	digest, now := f.digest(key), f.now()
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if f.built.keys == nil || now >= f.built.since+f.life || f.built.keys.Test(digest) {
+		return false
+	}
+	for _, g := range f.announced {
+		if g.keys != nil && now < g.since+2*f.life && g.keys.Test(digest) {
+			return false
+		}
+	}
+	return true
+}
+
+func (f *Filter[K]) begin() generation {
+	return generation{keys: bloom.NewWithEstimates(f.capacity, f.rate), since: f.now()}
+}
+
+// digest gives bytes for a key of any comparable type. The filter never leaves
+// the process, so they need not be stable.
+func (f *Filter[K]) digest(key K) []byte {
+	return binary.LittleEndian.AppendUint64(nil, maphash.Comparable(f.seed, key))
+}
