@@ -1,0 +1,77 @@
+package herdless
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/herdless/herdless/internal/jsoncheck"
+	"github.com/herdless/herdless/internal/keys"
+)
+
+// Codec encodes values for the store. It must be safe for concurrent use.
+// Unmarshal may keep its argument but must not change it.
+type Codec[V any] interface {
+	Marshal(V) ([]byte, error)
+	Unmarshal([]byte) (V, error)
+}
+
+func defaultCodec[V any]() (Codec[V], error) {
+	if codec, ok := any(stringCodec{}).(Codec[V]); ok {
+		return codec, nil
+	}
+	if codec, ok := any(bytesCodec{}).(Codec[V]); ok {
+		return codec, nil
+	}
+	if err := jsoncheck.Check(reflect.TypeFor[V]()); err != nil {
+		return nil, fmt.Errorf("herdless: Config.Codec is needed, as JSON cannot carry the value type: %w", err)
+	}
+	return jsonCodec[V]{}, nil
+}
+
+type jsonCodec[V any] struct{}
+
+func (jsonCodec[V]) Marshal(v V) ([]byte, error) { return json.Marshal(v) }
+
+func (jsonCodec[V]) Unmarshal(data []byte) (V, error) {
+	var v V
+	err := json.Unmarshal(data, &v)
+	return v, err
+}
+
+type stringCodec struct{}
+
+func (stringCodec) Marshal(s string) ([]byte, error)      { return []byte(s), nil }
+func (stringCodec) Unmarshal(data []byte) (string, error) { return string(data), nil }
+
+type bytesCodec struct{}
+
+func (bytesCodec) Marshal(b []byte) ([]byte, error)      { return b, nil }
+func (bytesCodec) Unmarshal(data []byte) ([]byte, error) { return bytes.Clone(data), nil }
+
+// storeKey checks a key, and returns the key of its record if there is a store.
+func (c *Cache[K, V]) storeKey(key K) (string, error) {
+	if same := key; key != same {
+		return "", c.keyError(key, errors.New("it is not equal to itself, so it could never be found"))
+	}
+	if _, isString := any(key).(string); c.keys == nil || c.link == nil && !isString {
+		return "", nil
+	}
+	text, err := c.keys.Encode(key)
+	if err != nil {
+		return "", c.keyError(key, err)
+	}
+	return keys.Entry(text), nil
+}
+
+// keyText is the key as errors, hooks and operators see it.
+func (c *Cache[K, V]) keyText(key K) string {
+	if c.keys != nil {
+		if text, err := c.keys.Encode(key); err == nil {
+			return text
+		}
+	}
+	return fmt.Sprint(key)
+}

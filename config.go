@@ -1,0 +1,161 @@
+package herdless
+
+import (
+	"context"
+	"iter"
+	"log/slog"
+	"time"
+
+	"github.com/herdless/herdless/store"
+)
+
+// Off turns off a setting that is on by default. It is valid for Jitter, Beta,
+// NotFoundTTL, StaleWait, LocalTTL and MaxLoads.
+const Off = -1
+
+// Config describes a cache. TTL is required, and Name if there is a Store; a
+// field left at zero takes its default. No lock is held while its functions
+// run, and they may run concurrently.
+type Config[K comparable, V any] struct {
+	// Name keeps this cache's records apart from those of others in the store.
+	// It matches [A-Za-z0-9_.-]{1,64}.
+	Name string
+	// Load asks the origin for one key. Its context has the values of the first
+	// caller's, and ends at LoadTimeout.
+	Load func(context.Context, K) (V, error)
+	// LoadMany asks the origin for several keys. A key that it leaves out is
+	// absent if the error is nil, and has failed otherwise. A cache may have
+	// either loader, both, or neither if it is read through GetOrLoad.
+	LoadMany func(context.Context, []K) (map[K]V, error)
+	// NotFound is the loader's own "no such key", such as sql.ErrNoRows. Reads
+	// of an absent key return it in place of ErrNotFound.
+	NotFound error
+
+	// TTL is how long a value is fresh, from the end of its load.
+	TTL time.Duration
+	// StaleWhileRevalidate is how long after the TTL a value is still served at
+	// once, while a refresh runs behind it.
+	StaleWhileRevalidate time.Duration
+	// StaleIfError is how long after the TTL a value is still served if the load
+	// fails or is slow.
+	StaleIfError time.Duration
+	// StaleWait is how long a caller waits for the load before it takes a value
+	// within StaleIfError. Default 500ms; Off waits for the load.
+	StaleWait time.Duration
+	// NotFoundTTL is how long an absence is kept. Default TTL, but at most 30s;
+	// Off keeps none.
+	NotFoundTTL time.Duration
+	// Jitter spreads expiries. The default, 0.1, turns a TTL of 300s into one
+	// between 270s and 330s.
+	Jitter float64
+	// Beta scales the early refresh of XFetch: above 1 is earlier. Default 1.
+	Beta float64
+	// Lifetime has the last word on a value's lifetime. It is given the one that
+	// results from this Config, the call's options and jitter.
+	Lifetime func(K, V, Lifetime) Lifetime
+	// Tags returns a value's tags, for InvalidateTags: at most 64.
+	Tags func(K, V) []string
+	// RefreshAhead reloads popular keys before they expire. It needs a loader.
+	RefreshAhead *RefreshAhead[K]
+	// Filter keeps reads of keys that do not exist away from the origin.
+	Filter *Filter[K]
+
+	// MaxEntries bounds the values in the local tier. Default 100,000. Absences
+	// have room of their own: a tenth as many, and at least 16.
+	MaxEntries int
+	// MaxWeight bounds the local tier by the sum of Weigh, in place of MaxEntries.
+	MaxWeight int64
+	// Weigh returns an entry's share of MaxWeight, from 1 to 2³²-1.
+	Weigh func(K, V) int64
+	// MaxLoads caps the loader calls that run at once. Default 256; Off is no cap.
+	MaxLoads int
+	// MaxBatch is the most keys in one call of LoadMany. Default 500.
+	MaxBatch int
+
+	// Store is the tier that the fleet shares. Without one, the cache protects
+	// the origin from this process alone. Close leaves it open.
+	Store store.Store
+	// Codec encodes values for the store. The default is JSON, except that string
+	// and []byte are stored as they are.
+	Codec Codec[V]
+	// Version names the shape of V. A value of another version is a miss, but
+	// invalidations reach every version.
+	Version string
+	// LocalTTL is how long a local copy is trusted before the store is asked
+	// again. Default 1m, or 1s while notices are not arriving; Off always asks.
+	LocalTTL time.Duration
+	// LeaseTTL is how soon a dead holder is replaced. It does not limit a load,
+	// during which the lease is renewed. Default 2s.
+	LeaseTTL time.Duration
+	// LoadTimeout limits one call of a loader. Default 30s.
+	LoadTimeout time.Duration
+	// MaxWait limits the wait for one lease holder, or for a load slot.
+	// Default LoadTimeout + 2*LeaseTTL.
+	MaxWait time.Duration
+	// StoreTimeout limits one call of the store. Default 250ms.
+	StoreTimeout time.Duration
+	// OnWaitTimeout says what a miss does when MaxWait is over. A wait for a load
+	// slot never ends in a load, which would break MaxLoads.
+	OnWaitTimeout Fallback
+	// OnStoreDown says what a miss does when the store fails.
+	OnStoreDown Fallback
+	// Unprotected applies the option of that name to every call.
+	Unprotected bool
+
+	// Hooks observe loads and waits.
+	Hooks Hooks
+	// Logger takes the failures that no caller sees, each kind at most once in
+	// ten seconds. Default slog.Default().
+	Logger *slog.Logger
+}
+
+// Lifetime says how long an entry may be used. The windows all start at the
+// end of the TTL. The zero Lifetime means "do not keep".
+type Lifetime struct {
+	TTL                  time.Duration
+	StaleWhileRevalidate time.Duration
+	StaleIfError         time.Duration
+	// Retain keeps an expired entry for [Previous], never for callers.
+	Retain time.Duration
+}
+
+// RefreshAhead reloads keys before they expire, once for the fleet, with no
+// read to trigger it.
+type RefreshAhead[K comparable] struct {
+	// Before is how long before its expiry a key is reloaded. Zero adapts to
+	// each key's load time and to how much it is read.
+	Before time.Duration
+	// MinReads is how many reads on one instance, in one lifetime, make a key
+	// popular enough to reload. Default 2.
+	MinReads int
+	// Always lists keys that are kept fresh whether they are read or not.
+	Always []K
+}
+
+// Filter describes a Bloom filter of the keys that exist. After creating a key
+// at the origin, announce it with Invalidate or Set; until the next build, the
+// filter would deny it otherwise.
+type Filter[K comparable] struct {
+	// Keys yields every key that exists.
+	Keys func(context.Context) iter.Seq2[K, error]
+	// Capacity is how many keys the filter is sized for.
+	Capacity int
+	// FalsePositiveRate is the share of absent keys that pass. Default 0.01.
+	FalsePositiveRate float64
+	// Rebuild is the time between builds, which is jittered. Default 10m.
+	Rebuild time.Duration
+}
+
+// Fallback says what a miss does when the fleet cannot coordinate its load. A
+// value within StaleIfError is served in place of any of them.
+type Fallback int
+
+const (
+	// FallbackLoad loads the key once in this process, and keeps it locally.
+	FallbackLoad Fallback = iota
+	// FallbackError returns ErrStoreUnavailable or ErrWaitTimeout.
+	FallbackError
+	// FallbackNotFound returns ErrNotFound, wrapping that cause. It is not
+	// cached, and is never Config.NotFound.
+	FallbackNotFound
+)

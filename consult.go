@@ -1,0 +1,277 @@
+package herdless
+
+// What a flight does about what it finds in the store.
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless/internal/limit"
+	"github.com/herdless/herdless/internal/local"
+	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/store"
+)
+
+// A key that is invalidated faster than it loads must not starve its readers.
+// After this many leases that end with nothing, or this many refusals of its
+// own, a flight loads without a lease and keeps nothing.
+const maxVoidRounds, maxRefusals = 2, 4
+
+// progress is what a flight has learnt so far.
+type progress[K comparable, V any] struct {
+	replaces store.Token  // the fresh value that it was started to replace
+	storeErr error        // the store failed its first caller a moment ago
+	base     *entry[K, V] // the local copy, as of the latest look
+	looked   bool
+	earlier  []store.Token // the values at the first look; any other was waited for
+
+	// From the latest look, for the lease and the commit.
+	seen, orphan store.Token
+	slot         string
+	takeover     bool      // the lease is a lapsed one
+	failures     int       // in a row
+	permanent    bool      // the last of them forbids stale values
+	resultUntil  time.Time // when the store forgets the present result
+
+	awaited      store.Lease // the last lease that was in the way
+	awaitedSince instant
+	voidRounds   int
+	refusals     int
+
+	mode    mode
+	marker  store.Token // the Unshared result that an unleased load stands under
+	granted struct {
+		at  instant
+		now time.Time // the store's clock, no later than at
+	}
+}
+
+// mode is the terms on which a flight loads.
+type mode uint8
+
+const (
+	leased mode = iota // under the lease; the result goes to both tiers
+	alone              // the result stays in this process
+	unkept             // the result goes to the callers only
+)
+
+// step is what a flight does next.
+type step uint8
+
+const (
+	stepLanded step = iota
+	stepLoad
+	stepWait
+)
+
+// consult looks at the store and lands the flights that it answers. It returns
+// the rest, and how long those that wait may sleep.
+func (c *Cache[K, V]) consult(g *group[K, V]) (toLoad, toWait []*flight[K, V], pause time.Duration) {
+	c.beginLook(g)
+	if len(g.flights) == 0 {
+		return nil, nil, 0
+	}
+	var sightings []sighting[K, V]
+	var err error
+	if c.link != nil {
+		if i := slices.IndexFunc(g.flights, func(f *flight[K, V]) bool { return f.storeErr != nil }); i >= 0 {
+			err = g.flights[i].storeErr
+		} else {
+			sightings, err = c.look(g.flights)
+		}
+	}
+
+	pause = never
+	for i, f := range g.flights {
+		var next step
+		switch {
+		case c.link == nil:
+			next = c.withoutStore(f)
+		case err != nil:
+			next = c.storeFailed(g.req, f, err)
+		default:
+			next = c.judge(g.req, f, &sightings[i])
+		}
+		switch next {
+		case stepLoad:
+			toLoad = append(toLoad, f)
+		case stepWait:
+			toWait, pause = append(toWait, f), min(pause, c.pauseFor(f, &sightings[i]))
+		case stepLanded:
+		}
+	}
+	return toLoad, toWait, pause
+}
+
+// beginLook notes the state that the look will be compared with, and drops the
+// flights that are of no more use to anyone.
+func (c *Cache[K, V]) beginLook(g *group[K, V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g.flights = slices.DeleteFunc(g.flights, func(f *flight[K, V]) bool {
+		if f.void && f.waiters == 0 {
+			c.land(f, outcome[K, V]{})
+			return true
+		}
+		var standing local.Standing
+		f.base, standing = c.local.Lookup(f.key)
+		f.since, f.token = standing.Epoch, 0
+		return false
+	})
+}
+
+func (c *Cache[K, V]) withoutStore(f *flight[K, V]) step {
+	if (f.base == nil || c.local.Now() >= f.base.Until()) && c.denies(f.key) {
+		return c.landFiltered(f)
+	}
+	if f.mode = alone; f.kind == bypassing {
+		f.mode = unkept
+	}
+	return stepLoad
+}
+
+// judge decides a flight's next step from a sighting.
+func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, V]) step {
+	waited := f.looked
+	// A result or failure that came while the flight waited is the one that it
+	// waited for, however short its life.
+	current := func(v *stored) bool {
+		return v != nil && (s.Now.Before(v.expires) || waited && !v.cut() && !slices.Contains(f.earlier, v.id))
+	}
+	answered := current(s.result) && s.result.id != f.replaces
+	lands := f.kind == checking || answered && s.result.Kind != payload.Unshared
+
+	c.mu.Lock()
+	out := c.believe(f, s)
+	if lands {
+		out.ofLoad, out.waited = waited, waited
+		if waited && !s.Now.Before(s.result.expires) {
+			out.goodUntil = max(s.entry.Expires, f.began, 1)
+		}
+		c.land(f, out)
+		c.mu.Unlock()
+		return stepLanded
+	}
+	orphaned := s.Lease.Holder == c.link.Instance && !c.holds(f.key, s.Lease.Token)
+	c.mu.Unlock()
+	f.learn(s, orphaned)
+
+	held := s.Lease.Deadline.After(s.Now) && !orphaned
+	switch {
+	case answered && req.unprotected:
+		f.mode = unkept
+	case answered:
+		f.mode, f.marker = alone, s.result.id
+	case current(s.note) && s.note.Kind == payload.Failed && !req.unprotected:
+		return c.shareFailure(f, s, waited)
+	case !held && s.result == nil && s.Announced.IsZero() && c.denies(f.key):
+		return c.landFiltered(f)
+	case f.kind == bypassing, held && req.unprotected, f.voidRounds >= maxVoidRounds, f.refusals >= maxRefusals:
+		f.mode = unkept
+	case held:
+		return c.waitFor(f, s.Lease)
+	default:
+		f.mode = leased
+	}
+	return stepLoad
+}
+
+// believe takes the store's word on a key: it replaces or drops the local copy
+// and the standbys, and returns the result as an outcome. It needs mu.
+func (c *Cache[K, V]) believe(f *flight[K, V], s *sighting[K, V]) outcome[K, V] {
+	e := s.entry
+	out := outcome[K, V]{entry: e, source: FromStore, voidFrom: c.tags.FirstAfter(f.since, s.tags)}
+	if f.void || out.voidFrom != 0 {
+		return out
+	}
+	sb := standby[K, V]{entry: e, source: FromStore, vouched: true}
+	// Another flight may have stored something newer while this one looked.
+	if now, _ := c.local.Lookup(f.key); now != nil && now != f.base {
+		if e != nil {
+			c.attachTags(e, s.tags)
+		}
+		f.setStandby(sb)
+		return out
+	}
+	c.keep(f.key, e, s.tags, f.since)
+	for other := c.flights[f.key]; other != nil; other = other.older {
+		if !other.void {
+			other.setStandby(sb)
+		}
+	}
+	if stageOf(e, c.local.Now()) <= revalidating {
+		f.rank = limit.Background // its callers are about to leave
+	}
+	return out
+}
+
+// holds reports whether a flight here is using the lease. If none is, a lease
+// in this instance's name is an orphan: its acquire or release timed out. It
+// needs mu.
+func (c *Cache[K, V]) holds(key K, token store.Token) bool {
+	for f := c.flights[key]; f != nil; f = f.older {
+		if f.token == token && !f.disowned {
+			return true
+		}
+	}
+	return false
+}
+
+// learn takes from a sighting what the later steps need.
+func (p *progress[K, V]) learn(s *sighting[K, V], orphaned bool) {
+	if !p.looked {
+		p.looked = true
+		for _, v := range s.Values {
+			p.earlier = append(p.earlier, v.ID)
+		}
+	}
+	if p.awaited.Token != 0 && p.awaited.Token != s.Lease.Token {
+		// A lease that neither lapsed nor left anything behind was revoked.
+		if s.Now.Before(p.awaited.Deadline) && (s.Newest() == 0 || s.Newest() == p.seen) {
+			p.voidRounds++
+		}
+		p.awaited = store.Lease{}
+	}
+	p.seen, p.slot, p.orphan = s.Newest(), s.slot, 0
+	if orphaned {
+		p.orphan = s.Lease.Token
+	}
+	p.takeover = s.Lease.Token != 0 && !orphaned
+	p.failures, p.permanent = 0, false
+	if s.note != nil {
+		if p.permanent = s.note.Permanent; !s.note.cut() {
+			p.failures = s.note.Failures
+		}
+	}
+	if s.result != nil {
+		p.resultUntil = s.result.until
+	}
+}
+
+// await notes the lease that stands in the flight's way.
+func (p *progress[K, V]) await(lease store.Lease, now instant) {
+	if lease.Token != p.awaited.Token {
+		p.awaitedSince = now
+	}
+	p.awaited = lease
+}
+
+func (c *Cache[K, V]) waitFor(f *flight[K, V], lease store.Lease) step {
+	now := c.local.Now()
+	if f.await(lease, now); now >= f.awaitedSince+c.cfg.MaxWait {
+		return c.waitTimedOut(f, fmt.Errorf("%q still holds the lease", lease.Holder))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f.phase, f.holder = phaseWaiting, lease.Holder
+	return stepWait
+}
+
+// pauseFor returns how long a waiting flight may sleep: to its next poll, the
+// lease's deadline or the end of MaxWait.
+func (c *Cache[K, V]) pauseFor(f *flight[K, V], s *sighting[K, V]) time.Duration {
+	waited := c.local.Now() - f.awaitedSince
+	return min(pollPause(c.listening.Load(), c.cfg.LeaseTTL, waited, uniform()),
+		s.Lease.Deadline.Sub(s.Now), c.cfg.MaxWait-waited)
+}

@@ -1,0 +1,87 @@
+package herdless
+
+// Sharing a failure, and backing off after it.
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/herdless/herdless/store"
+)
+
+const (
+	// maxFailures bounds the failures kept in memory. Forgetting one costs a
+	// look at the store or, without a store, an early retry.
+	maxFailures = 16_384
+
+	// failureMemory is how long after its backoff a failure still makes the
+	// next backoff longer.
+	failureMemory = 30 * time.Second
+)
+
+// failure is a key's last failed load, as this instance knows it.
+type failure struct {
+	err     error
+	id      store.Token // of its note in the store
+	count   int         // in a row
+	retryAt instant
+	checked instant
+}
+
+// during returns the error if the backoff is still running.
+func (f *failure) during(now instant) error {
+	if f == nil || now >= f.retryAt {
+		return nil
+	}
+	return f.err
+}
+
+// streak returns how many failures the next one would follow.
+func (f *failure) streak(now instant) int {
+	if f == nil || now >= f.retryAt+failureMemory {
+		return 0
+	}
+	return f.count
+}
+
+// backoffError returns the error of a key that is backing off, if that can be
+// told without asking the store. It needs mu.
+func (c *Cache[K, V]) backoffError(key K, now instant) error {
+	f := c.failures[key]
+	if f == nil || c.link != nil && !c.link.Down() && now >= f.checked+c.localTTL() {
+		return nil
+	}
+	return f.during(now)
+}
+
+// remember needs mu.
+func (c *Cache[K, V]) remember(key K, f *failure) {
+	if c.failures[key] == nil && len(c.failures) >= maxFailures {
+		for victim := range c.failures {
+			delete(c.failures, victim)
+			break
+		}
+	}
+	c.failures[key] = f
+}
+
+// shareFailure lands a flight with the failure that the store has noted.
+func (c *Cache[K, V]) shareFailure(f *flight[K, V], s *sighting[K, V], waited bool) step {
+	failed := &failure{
+		err:     c.keyError(f.key, ErrLoadFailed, fmt.Errorf("on instance %.255q", s.note.Body)),
+		id:      s.note.id,
+		count:   s.note.Failures,
+		retryAt: s.instant(s.note.expires),
+		checked: s.at,
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if own := c.failures[f.key]; own != nil && own.id == failed.id {
+		failed.err = own.err
+	}
+	if !f.void {
+		c.remember(f.key, failed)
+	}
+	c.land(f, outcome[K, V]{err: failed.err, ofLoad: true, waited: waited})
+	return stepLanded
+}

@@ -1,0 +1,70 @@
+package herdless
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/herdless/herdless/internal/filter"
+	"github.com/herdless/herdless/internal/payload"
+)
+
+// filterLife returns how long a build is used, and so how long an announcement
+// must last. It is zero without a filter.
+func (c *Cache[K, V]) filterLife() time.Duration {
+	if c.cfg.Filter == nil {
+		return 0
+	}
+	return (min(2*c.cfg.Filter.Rebuild, payload.MaxDuration) + time.Microsecond - 1).Truncate(time.Microsecond)
+}
+
+func (c *Cache[K, V]) setUpFilter() {
+	if f := c.cfg.Filter; f != nil {
+		c.filter = filter.New[K](f.Capacity, f.FalsePositiveRate, c.filterLife(), c.local.Now)
+		c.repeat(0, c.buildFilter)
+	}
+}
+
+// buildFilter builds the filter, and returns the time until the next build.
+func (c *Cache[K, V]) buildFilter() time.Duration {
+	cfg, began := c.cfg.Filter, c.local.Now()
+	done := make(chan error, 1)
+	go func() { // apart, so that Keys cannot hold up Close by ignoring its context
+		err := errGoexit
+		defer func() { done <- err }()
+		err = guard(func() error {
+			n, err := c.filter.Build(c.closing, cfg.Keys(c.closing))
+			if n > cfg.Capacity {
+				c.log.Log(slog.LevelWarn, "herdless: there are more keys than Filter.Capacity, so more absent keys will pass",
+					slog.Int("keys", n))
+			}
+			return err
+		})
+	}()
+
+	select {
+	case <-c.aborted.Done():
+	case err := <-done:
+		if err != nil && !c.closed.Load() {
+			c.log.Log(slog.LevelWarn, "herdless: the filter could not be built", slog.Any("error", err))
+			return jittered(min(cfg.Rebuild, time.Minute)/4, 0.1, uniform())
+		}
+	}
+	return max(jittered(cfg.Rebuild, 0.1, uniform())-(c.local.Now()-began), cfg.Rebuild/4)
+}
+
+func (c *Cache[K, V]) announce(key K) {
+	if c.filter != nil {
+		c.filter.Announce(key)
+	}
+}
+
+func (c *Cache[K, V]) denies(key K) bool { return c.filter != nil && c.filter.Denies(key) }
+
+// landFiltered answers "not found" for a key that the filter denies. That is
+// not kept: the key may be announced at any moment, and a flood must leave no trace.
+func (c *Cache[K, V]) landFiltered(f *flight[K, V]) step {
+	c.stats.filtered.Add(1)
+	absent := &entry[K, V]{Key: f.key, Terms: c.termsOf(Lifetime{}, true)}
+	c.landNow(f, outcome[K, V]{entry: absent, source: FromLocal})
+	return stepLanded
+}

@@ -1,0 +1,109 @@
+package herdless
+
+// Loaders that read their own cache.
+
+import (
+	"context"
+	"slices"
+
+	"github.com/herdless/herdless/internal/limit"
+)
+
+// scope is a running loader call, as the reads that it makes can see it. Its
+// methods need Cache.mu, and accept a nil scope: a caller that is no loader.
+type scope[K comparable, V any] struct {
+	flights []*flight[K, V]
+	slot    *limit.Slot
+	parent  *scope[K, V] // the loader whose read began this load
+	waits   map[*flight[K, V]]int
+	over    bool
+}
+
+// scopeKey finds a cache's scope in a context, past those of other caches.
+type scopeKey[K comparable, V any] struct{ cache *Cache[K, V] }
+
+type previousKey struct{}
+
+// Previous returns, inside a loader, the entry that the load will replace, so
+// that the loader can make a conditional request. An entry is there until its
+// stale windows and Lifetime.Retain have all ended, or it is invalidated. There
+// is none in a call of LoadMany with several keys.
+func Previous[V any](ctx context.Context) (Entry[V], bool) {
+	if entry, _ := ctx.Value(previousKey{}).(*Entry[V]); entry != nil {
+		return *entry, true
+	}
+	return Entry[V]{}, false
+}
+
+// enterScope returns the context for a loader call, and the function that ends it.
+func (c *Cache[K, V]) enterScope(ctx context.Context, req *request[K, V], flights []*flight[K, V], slot *limit.Slot) (context.Context, func()) {
+	s := &scope[K, V]{flights: flights, slot: slot, parent: req.scope}
+	var previous *Entry[V] // set even if nil, to hide that of an outer loader
+
+	c.mu.Lock()
+	for _, f := range flights {
+		f.scope = s
+	}
+	sb, now := flights[0].standby, c.local.Now()
+	if e := sb.entry; len(flights) == 1 && e != nil && !e.Absent && !e.Revoked() && now < e.Until() {
+		previous = &Entry[V]{Value: e.Value, Source: sb.source, Age: now - e.Loaded, Stale: now >= e.Expires}
+	}
+	c.mu.Unlock()
+
+	ctx = context.WithValue(context.WithValue(ctx, scopeKey[K, V]{c}, s), previousKey{}, previous)
+	return ctx, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		s.over, s.flights, s.parent = true, nil, nil
+	}
+}
+
+// ifRunning hides a scope whose context has outlived its loader call.
+func (s *scope[K, V]) ifRunning() *scope[K, V] {
+	if s == nil || s.over {
+		return nil
+	}
+	return s
+}
+
+func (s *scope[K, V]) waitFor(f *flight[K, V]) {
+	if s == nil {
+		return
+	}
+	if s.waits == nil {
+		s.waits = map[*flight[K, V]]int{}
+	}
+	s.waits[f]++
+}
+
+func (s *scope[K, V]) stopWaitingFor(f *flight[K, V]) {
+	if s.waits[f]--; s.waits[f] == 0 {
+		delete(s.waits, f)
+	}
+}
+
+// wouldDeadlock reports whether the loader, to read this key, would have to wait
+// for itself. f is the key's open flight, if it has one.
+func (s *scope[K, V]) wouldDeadlock(key K, f *flight[K, V]) bool {
+	for outer := s; outer != nil; outer = outer.parent {
+		if slices.ContainsFunc(outer.flights, func(f *flight[K, V]) bool { return f.key == key }) {
+			return true
+		}
+	}
+	return s != nil && f != nil && f.scope.waitsOn(s, map[*scope[K, V]]bool{})
+}
+
+// waitsOn follows the waits of other callers' loaders too, which finds a cycle
+// that was entered from two ends.
+func (s *scope[K, V]) waitsOn(target *scope[K, V], seen map[*scope[K, V]]bool) bool {
+	if s = s.ifRunning(); s == nil || s == target || seen[s] {
+		return s == target
+	}
+	seen[s] = true
+	for f := range s.waits {
+		if f.scope.waitsOn(target, seen) {
+			return true
+		}
+	}
+	return false
+}

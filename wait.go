@@ -1,0 +1,95 @@
+package herdless
+
+// The caller's wait for its flight.
+
+import "time"
+
+func (c *Cache[K, V]) awaitAll(req *request[K, V], reads []read[K, V]) {
+	if req.scope != nil {
+		req.scope.slot.Yield()
+		defer req.scope.slot.Resume()
+	}
+	for i := range reads {
+		if r := &reads[i]; r.flight != nil {
+			c.await(req, r)
+			if req.scope != nil {
+				c.mu.Lock()
+				req.scope.stopWaitingFor(r.flight)
+				c.mu.Unlock()
+			}
+			r.flight, r.leads = nil, false
+		}
+	}
+}
+
+// await waits until the read's flight lands, or its standby is good enough.
+func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
+	f := r.flight
+	offered, patience := f.offered, (<-chan time.Time)(nil)
+	for {
+		var err error
+		select {
+		case <-f.landed:
+		case <-offered:
+			offered = nil
+		case <-patience:
+		case <-req.ctx.Done():
+			err = req.ctx.Err()
+		}
+		select {
+		case <-f.landed: // preferred to anything else that is ready
+			c.conclude(req, r)
+			return
+		default:
+		}
+
+		c.mu.Lock()
+		sb := f.standby
+		c.mu.Unlock()
+		now := c.local.Now()
+		switch s, left := sb.ifVouched().stage(now), req.arrived+c.cfg.StaleWait-now; {
+		case err != nil:
+			c.fail(req, r, err, sb.atDeadline(err))
+			c.countWait(req, r, nil)
+		case req.takes(s):
+			c.serve(req, r, sb.entry, sb.source, s != fresh)
+		case s != reserve || !req.counted() || c.cfg.StaleWait == Off:
+			continue
+		case left > 0:
+			patience = time.After(left)
+			continue
+		default:
+			c.serve(req, r, sb.entry, sb.source, true)
+			c.countWait(req, r, nil)
+		}
+		c.leave(f)
+		return
+	}
+}
+
+// conclude answers a read from its flight, which has landed. It leaves the read
+// open if that flight cannot answer it.
+func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
+	out := &r.flight.outcome
+	switch {
+	case out.voidFrom != 0 && req.epoch >= out.voidFrom, req.arrived > out.goodUntil:
+		return
+	case r.flight.kind == checking:
+		r.checked, r.storeErr = true, out.err
+		if s := stageOf(out.entry, c.local.Now()); req.takes(s) || req.peek && s <= reserve {
+			c.serve(req, r, out.entry, out.source, s != fresh)
+		} else if out.err != nil && !c.canLoad(req) {
+			c.fail(req, r, c.keyError(r.key, ErrStoreUnavailable, out.err), standby[K, V]{})
+		}
+		return
+	case out.err != nil:
+		c.fail(req, r, out.err, out.standby)
+	default:
+		c.serve(req, r, out.entry, out.source, false)
+	}
+	r.ran = r.leads && out.loadCtx != nil
+	r.shared = out.ofLoad && !r.ran
+	if out.waited {
+		c.countWait(req, r, out.loadCtx)
+	}
+}

@@ -1,0 +1,180 @@
+package herdless
+
+// Changes from the outside. Each goes to the store first and to the local tier
+// second: the other way round, a read in between could copy the old value back.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/link"
+	"github.com/herdless/herdless/internal/local"
+	"github.com/herdless/herdless/internal/tags"
+	"github.com/herdless/herdless/store"
+)
+
+// Invalidate removes keys from every tier, and voids their running loads. The
+// old values are never served again, not even as stale. It is the call to make
+// after a write to the origin, and it announces the keys to Config.Filter.
+//
+// If the store fails, the error matches ErrStoreUnavailable. The invalidation
+// has then taken effect on this instance, and is replayed when the store is
+// back. The same goes for Expire, InvalidateTags, Clear and Set. A bad key or
+// tag is reported, and does not stop the others.
+func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
+	return c.changeKeys(ctx, store.Delete, keys, func(key K) {
+		c.announce(key)
+		c.dropLocal(key)
+	})
+}
+
+// Expire ends the keys' TTL now, so that the stale windows apply, and voids
+// their running loads.
+func (c *Cache[K, V]) Expire(ctx context.Context, keys ...K) error {
+	now := c.local.Now()
+	return c.changeKeys(ctx, store.Expire, keys, func(key K) { c.expireLocal(key, now, true) })
+}
+
+// InvalidateTags is Invalidate for every entry that has one of the tags. Its
+// cost does not depend on how many there are.
+func (c *Cache[K, V]) InvalidateTags(ctx context.Context, tags ...string) error {
+	var good, storeKeys []string
+	var bad error
+	for _, tag := range tags {
+		if err := checkTag(tag); err != nil {
+			bad = c.cacheError(err)
+			continue
+		}
+		good, storeKeys = append(good, tag), append(storeKeys, keys.Tag(tag))
+	}
+	return errors.Join(bad, c.change(
+		func() error { return c.link.Invalidate(ctx, store.Delete, storeKeys) },
+		func() { c.dropTagsLocal(good...) },
+	))
+}
+
+// Clear is Invalidate for every key of this cache's name. It may scan the store.
+func (c *Cache[K, V]) Clear(ctx context.Context) error {
+	defer c.local.Sweep()
+	return c.change(func() error { return c.link.Clear(ctx) }, c.clearLocal)
+}
+
+func (c *Cache[K, V]) changeKeys(ctx context.Context, op store.Op, all []K, locally func(K)) error {
+	good, storeKeys := make([]K, 0, len(all)), make([]string, 0, len(all))
+	var bad error
+	for _, key := range all {
+		storeKey, err := c.storeKey(key)
+		if err != nil {
+			bad = err
+			continue
+		}
+		good, storeKeys = append(good, key), append(storeKeys, storeKey)
+	}
+	return errors.Join(bad, c.change(
+		func() error { return c.link.Invalidate(ctx, op, storeKeys) },
+		func() {
+			for _, key := range good {
+				locally(key)
+			}
+		},
+	))
+}
+
+// change runs remotely if there is a store, and then locally under mu.
+func (c *Cache[K, V]) change(remotely func() error, locally func()) error {
+	if !c.begin() {
+		return ErrClosed
+	}
+	defer c.work.Done()
+	var err error
+	if c.link != nil {
+		if err = remotely(); err != nil {
+			err = c.cacheError(ErrStoreUnavailable, errReplayed, err)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	locally()
+	return err
+}
+
+var errReplayed = errors.New("done on this instance, and queued for the others")
+
+// Set stores a value in both tiers, voids the key's running loads, and announces
+// the key to Config.Filter. Concurrent Sets land in the store's order, which
+// need not be the origin's; after a write to the origin, prefer Invalidate.
+//
+// A value that cannot be shared gets an error. It is then kept on this instance
+// alone, and the old value is gone everywhere.
+func (c *Cache[K, V]) Set(ctx context.Context, key K, value V, opts ...Option) error {
+	storeKey, err := c.storeKey(key)
+	if err != nil {
+		return err
+	}
+	o, err := c.cfg.options().with(opts)
+	if err != nil {
+		return c.keyError(key, err)
+	}
+	now := c.local.Now()
+	r, err := c.prepare(key, value, o, local.Times{Loaded: now, Checked: now})
+	if err != nil {
+		return c.keyError(key, err)
+	}
+	if c.link == nil {
+		return c.change(nil, func() {
+			c.announce(key)
+			c.dropLocal(key)
+			c.keep(key, r.entry, r.tags, c.local.Epoch())
+		})
+	}
+
+	c.encode(key, &r)
+	var f *flight[K, V]
+	results := []result[K, V]{r}
+	err = c.change(
+		func() error {
+			c.mu.Lock()
+			f = c.newFlight(key, storeKey, writing, standby[K, V]{})
+			f.token, f.slot = link.NewToken(), c.slots.main
+			c.mu.Unlock()
+			return c.write(ctx, f, results)
+		},
+		func() {
+			keeps := !f.void && !results[0].refused && c.tags.FirstAfter(f.since, r.tags) == 0
+			c.land(f, outcome[K, V]{})
+			c.announce(key)
+			if c.dropLocal(key); keeps {
+				r.entry.ID = f.token
+				c.keep(key, r.entry, r.tags, f.since)
+			}
+		},
+	)
+	if err == nil && results[0].err != nil {
+		return c.keyError(key, fmt.Errorf("the value is kept on this instance only, as %w", results[0].err))
+	}
+	return err
+}
+
+// write is a Set in the store: it seizes the lease and commits under it. Were it
+// one step, a Set that timed out could land after a later invalidation.
+func (c *Cache[K, V]) write(ctx context.Context, f *flight[K, V], results []result[K, V]) (err error) {
+	defer func() {
+		if err != nil {
+			c.link.Owe(f.storeKey)
+		}
+	}()
+	seized, err := c.link.ApplyContext(ctx, []store.Step{{
+		Op: store.Seize, Key: f.storeKey, Token: f.token, TTL: c.cfg.LeaseTTL, Announce: c.filterLife(),
+	}})
+	if err != nil {
+		return err
+	}
+	f.granted.at, f.granted.now = c.local.Now(), seized[0].Now
+	l := &leases[K, V]{flights: []*flight[K, V]{f}}
+	if l.tags, err = tags.Begin(c.link, results[0].tags, false, store.LeaseGrace); err != nil {
+		return err
+	}
+	return c.commit(l, results)
+}
