@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 )
 
 // server is a pool of connections to one memcached.
@@ -35,10 +36,13 @@ func (s *server) with(ctx context.Context, do func(*conn) error) error {
 			err = ctx.Err()
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("herdless: memcached %s: %w", s.addr, cmp.Or(ctx.Err(), err))
+	if err == nil {
+		return nil
 	}
-	return nil
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		err = context.DeadlineExceeded // a dialer can notice before the context does
+	}
+	return fmt.Errorf("herdless: memcached %s: %w", s.addr, cmp.Or(ctx.Err(), err))
 }
 
 func (s *server) lend(ctx context.Context, do func(*conn) error) error {
