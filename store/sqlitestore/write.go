@@ -1,0 +1,205 @@
+package sqlitestore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless/internal/record"
+	"github.com/herdless/herdless/store"
+)
+
+// change is a step in the form that the file takes: with a checksum as its
+// value's data, and its own copy of the data beside it.
+type change struct {
+	store.Step
+	name     []byte
+	data     []byte
+	tooLarge bool
+}
+
+func (s *Store) changeOf(cache string, step store.Step) change {
+	ch := change{Step: step, name: nameOf(cache, step.Key)}
+	ch.Value.Data = nil
+	if ch.tooLarge = len(step.Value.Data) > s.budget.value; !ch.tooLarge && step.Op == store.Commit {
+		ch.data = bytes.Clone(step.Value.Data)
+		ch.Value.Data = checksum(ch.name, ch.data)
+	}
+	return ch
+}
+
+// cost counts the name thrice: in the row, in its index and in the notice.
+func (ch change) cost() int64 { return rowCost + dataCost(3*len(ch.name)+len(ch.data)) }
+
+// Apply implements [store.Store].
+func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
+	changes := make([]change, len(b.Steps))
+	for i, step := range b.Steps {
+		changes[i] = s.changeOf(b.Cache, step)
+	}
+	from, results := b.From, make([]store.Result, len(changes))
+
+	next := 0 // the steps before it are committed
+	err := s.run(ctx, s.writer, func(ctx context.Context, c *conn) error {
+		for next < len(changes) {
+			end, cost := next+1, baseCost+changes[next].cost()
+			for ; end < len(changes) && cost+changes[end].cost() <= s.budget.transaction; end++ {
+				cost += changes[end].cost()
+			}
+			err := s.write(ctx, c, cost, func() error { return s.takeAll(c, changes[next:end], from, results[next:end]) })
+			if err != nil {
+				return err
+			}
+			s.feed.nudge()
+			if next = end; next < len(changes) {
+				if err := s.interrupted(ctx); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return results, nil
+}
+
+func (s *Store) takeAll(c *conn, changes []change, from string, results []store.Result) error {
+	notified := false
+	for i, ch := range changes {
+		row, err := c.find(ch.name)
+		if err != nil {
+			return err
+		}
+		if results[i], err = c.take(row, ch, from); err != nil {
+			return err
+		}
+		if event := ch.Op.Event(); event != 0 && results[i].Status == store.Done {
+			if err := c.notify(event, ch.name, from); err != nil {
+				return err
+			}
+			notified = true
+		}
+	}
+	if !notified {
+		return nil
+	}
+	return s.trimNotices(c)
+}
+
+// row is a record as the file holds it, with the parts that have run out.
+type row struct {
+	id int64 // zero if there is no such row
+	store.Record
+}
+
+func (c *conn) find(name []byte) (r row, err error) {
+	var encoded []byte
+	err = c.each(`SELECT id, record FROM records WHERE name = ?`, []any{name}, []any{&r.id, &encoded}, func() (err error) {
+		r.Record, err = decode(encoded)
+		return err
+	})
+	return r, err
+}
+
+func has(r store.Record, id store.Token) bool {
+	return slices.ContainsFunc(r.Values, func(v store.Value) bool { return v.ID == id })
+}
+
+// take applies one step to its row. The clock is read under the write lock, so
+// steps are in the order of their times.
+func (c *conn) take(old row, ch change, from string) (store.Result, error) {
+	r, result := ch.Apply(old.Record, from, time.Now())
+	if result.Status != store.Done {
+		return result, nil
+	}
+	before := old.At(result.Now)
+	addsValue := ch.Op == store.Commit && !has(before, ch.Token)
+	if addsValue && ch.tooLarge {
+		result.Status, result.Lease = store.TooLarge, before.Lease
+		return result, nil
+	}
+
+	if !r.Until().After(result.Now) {
+		_, err := c.exec(`DELETE FROM records WHERE id = ?`, old.id)
+		return result, err
+	}
+	for _, v := range old.Values {
+		if !has(r, v.ID) {
+			if _, err := c.exec(`DELETE FROM data WHERE record = ? AND value = ?`, old.id, int64(v.ID)); err != nil {
+				return result, err
+			}
+		}
+	}
+	id, err := c.save(old.id, ch.name, r, result.Now)
+	if err == nil && addsValue {
+		_, err = c.exec(`INSERT OR REPLACE INTO data VALUES (?, ?, ?)`, id, int64(ch.Token), ch.data)
+	}
+	return result, err
+}
+
+// save writes a record into the row id, or into a new row if that is zero.
+func (c *conn) save(id int64, name []byte, r store.Record, now time.Time) (int64, error) {
+	until, wanted := r.Until().UnixMicro(), max(now.UnixMicro(), r.Announced.UnixMicro())
+	leased, encoded := max(0, r.Lease.Deadline.UnixMicro()), record.Append(nil, r)
+	if id != 0 {
+		_, err := c.exec(`UPDATE records SET until = ?, wanted = ?, leased = ?, record = ? WHERE id = ?`, until, wanted, leased, encoded, id)
+		return id, err
+	}
+	result, err := c.exec(`INSERT INTO records (name, until, wanted, leased, record) VALUES (?, ?, ?, ?, ?)`, name, until, wanted, leased, encoded)
+	if err != nil {
+		return 0, err
+	}
+	return result.LastInsertId()
+}
+
+// Clear implements [store.Store]. A page is one transaction, and its cursor is
+// the name of its first row.
+func (s *Store) Clear(ctx context.Context, sw store.Sweep) (string, error) {
+	first, cursor := []byte(cmp.Or(sw.Cursor, string(nameOf(sw.Cache, "")))), ""
+	err := s.run(ctx, s.writer, func(ctx context.Context, c *conn) error {
+		defer s.feed.nudge()
+		return s.write(ctx, c, s.budget.transaction, func() (err error) {
+			if cursor, err = c.clearPage(first, endOf(sw.Cache), s.budget.rows()); err != nil || cursor != "" {
+				return err
+			}
+			if err := c.notify(store.Cleared, nameOf(sw.Cache, ""), sw.From); err != nil {
+				return err
+			}
+			return s.trimNotices(c)
+		})
+	})
+	if err != nil {
+		return "", err
+	}
+	return cursor, nil
+}
+
+func (c *conn) clearPage(first, end []byte, size int64) (cursor string, err error) {
+	const query = `SELECT name FROM records WHERE name >= ? AND name < ? ORDER BY name LIMIT ?`
+	var name []byte
+	var names [][]byte
+	err = c.each(query, []any{first, end, size + 1}, []any{&name}, func() error {
+		names = append(names, name)
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	if int64(len(names)) > size {
+		names, cursor = names[:size], string(names[size])
+	}
+	for _, name := range names {
+		row, err := c.find(name)
+		if err == nil {
+			_, err = c.take(row, change{Step: store.Step{Op: store.Delete}, name: name}, "")
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return cursor, nil
+}
