@@ -1,0 +1,121 @@
+// Package cli is the herdless command.
+//
+// Each command is a struct of flags, with the method
+//
+//	Run(ctx context.Context, out *streams) error
+//
+// The context ends at SIGINT or SIGTERM. An error is printed as one line, and
+// decides the exit code.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
+)
+
+// root lists the commands, in the order of the help.
+type root struct {
+	Version versionCmd `cmd:"" help:"Print the version."`
+}
+
+const description = "A read-through cache that asks the origin once, however many callers and processes miss together."
+
+// streams is where a command writes: results to stdout, the rest to stderr.
+type streams struct{ stdout, stderr io.Writer }
+
+// The exit codes.
+const (
+	exitOK          = 0
+	exitFailed      = 1
+	exitUsage       = 2
+	exitNotFound    = 3 // the key or lease is not there
+	exitInterrupted = 130
+)
+
+// exitError is an error with an exit code other than exitFailed.
+type exitError struct {
+	code int
+	error
+}
+
+func (e exitError) Unwrap() error { return e.error }
+
+// usageErrorf reports a mistake on the command line.
+func usageErrorf(format string, args ...any) error {
+	return exitError{exitUsage, fmt.Errorf(format, args...)}
+}
+
+// Main runs the process's command line, and returns its exit code.
+func Main() int {
+	logging.Disable() // go-redis would repeat, many times over, what our errors say
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	return run(ctx, os.Args[1:], &streams{os.Stdout, os.Stderr})
+}
+
+func run(ctx context.Context, args []string, out *streams) int {
+	err := dispatch(ctx, args, out)
+	if err == nil {
+		return exitOK
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = exitError{exitInterrupted, errors.New("interrupted")}
+	}
+	// Each layer has begun its part of the message with the prefix.
+	const prefix = "herdless: "
+	fmt.Fprintln(out.stderr, prefix+oneLine(strings.ReplaceAll(hideSecrets(err.Error(), args), prefix, "")))
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return exit.code
+	}
+	return exitFailed
+}
+
+func dispatch(ctx context.Context, args []string, out *streams) error {
+	helped := false
+	parser, err := kong.New(new(root),
+		kong.Name("herdless"),
+		kong.Description(description),
+		kong.Writers(out.stdout, out.stderr),
+		kong.Exit(func(int) { helped = true }),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.Bind(out),
+	)
+	if err != nil {
+		return err
+	}
+	switch {
+	case len(args) == 0:
+		args = []string{"--help"}
+	case args[0] == "help":
+		args = append(args[1:len(args):len(args)], "--help")
+	case args[0] == "--version":
+		args = append([]string{"version"}, args[1:]...)
+	}
+	command, err := parser.Parse(args)
+	if helped {
+		return nil
+	}
+	if err != nil {
+		return usageErrorf("%w (see %s --help)", err, commandOf(err))
+	}
+	return command.Run()
+}
+
+// commandOf names the command that was being parsed.
+func commandOf(err error) string {
+	if bad, ok := errors.AsType[*kong.ParseError](err); ok && bad.Context != nil && bad.Context.Selected() != nil {
+		return "herdless " + bad.Context.Selected().Name
+	}
+	return "herdless"
+}
