@@ -18,9 +18,10 @@ type flight[K comparable, V any] struct {
 	kind     flightKind
 	began    instant
 
-	offered chan struct{} // closed once there is a standby that is vouched for
-	landed  chan struct{} // closed once outcome is set
-	outcome outcome[K, V]
+	offered   chan struct{} // closed once there is a standby that is vouched for
+	previewed chan struct{} // closed once there is a preview
+	landed    chan struct{} // closed once outcome is set
+	outcome   outcome[K, V]
 
 	// Guarded by Cache.mu. The flight's goroutine is the only writer of since
 	// and token, so it reads them freely.
@@ -32,6 +33,7 @@ type flight[K comparable, V any] struct {
 	waiters  int
 	rank     limit.Rank    // the highest among those who boarded
 	standby  standby[K, V] // never an entry that this instance knows is invalid
+	preview  *preview[V]   // what its loader has given to Offer
 	hasOffer bool          // offered is closed
 	void     bool          // the key was invalidated after the flight began
 	lost     bool          // a renewal found its lease gone
@@ -123,7 +125,7 @@ func (c *Cache[K, V]) newFlight(key K, storeKey string, kind flightKind, sb stan
 		older:  c.flights[key], phase: phaseReading, since: c.local.Epoch(),
 	}
 	if kind != checking { // which lands as soon as it has anything to offer
-		f.offered = make(chan struct{})
+		f.offered, f.previewed = make(chan struct{}), make(chan struct{})
 	}
 	f.setStandby(sb)
 	c.flights[key] = f

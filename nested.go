@@ -51,7 +51,7 @@ func (c *Cache[K, V]) enterScope(ctx context.Context, req *request[K, V], flight
 	c.mu.Unlock()
 
 	ctx = context.WithValue(context.WithValue(ctx, scopeKey[K, V]{c}, s), previousKey{}, previous)
-	return ctx, func() {
+	return c.withOffer(ctx, s, flights), func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		s.over, s.flights, s.parent = true, nil, nil

@@ -3,11 +3,13 @@ package herdless
 // The caller's side of a read that is not a plain hit.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
+	"github.com/herdless/herdless/store"
 )
 
 // errNothing is how a Peek ends when it finds no value.
@@ -22,6 +24,9 @@ type request[K comparable, V any] struct {
 	batch bool         // prefer LoadMany
 	peek  bool         // never load
 	scope *scope[K, V] // the running loader that makes this call, if any
+
+	reloads bool // it is a Reload, which rejects what was loaded by tooOld
+	tooOld  instant
 
 	// When the call began. It accepts no result that had been invalidated, or
 	// had expired, by then.
@@ -38,6 +43,7 @@ type read[K comparable, V any] struct {
 	leads    bool          // it started that flight
 	checked  bool          // the store has been asked about the local copy
 	storeErr error         // and failed, so do not pay for asking again
+	rejected store.Token   // the stored value that was too old for a Reload
 
 	done     bool
 	entry    Entry[V]
@@ -113,7 +119,7 @@ func (c *Cache[K, V]) readLocal(req *request[K, V], reads []read[K, V]) bool {
 
 func (c *Cache[K, V]) serveLocal(req *request[K, V], r *read[K, V], e *entry[K, V], standing local.Standing) bool {
 	now := c.local.Now()
-	if !req.takes(stageOf(e, now)) || !c.trusts(e, standing, now) {
+	if !req.takes(stageOf(e, now)) || req.rejects(e) || !c.trusts(e, standing, now) {
 		return false
 	}
 	c.serve(req, r, e, FromLocal, now >= e.Expires)
@@ -217,7 +223,7 @@ func (c *Cache[K, V]) boardOne(req *request[K, V], r *read[K, V], gone error) {
 	// A copy that would do if the store vouched for it needs no load, so its
 	// readers must not end up waiting for one.
 	kind := loading
-	if c.link != nil && !r.checked && (req.takes(stageOf(e, now)) || !c.canLoad(req)) {
+	if c.link != nil && !r.checked && (req.takes(stageOf(e, now)) && !req.rejects(e) || !c.canLoad(req)) {
 		kind = checking
 	}
 	f := c.openFlight(r.key, kind)
@@ -243,7 +249,10 @@ func (c *Cache[K, V]) boardOne(req *request[K, V], r *read[K, V], gone error) {
 	}
 	if r.leads = f == nil; r.leads {
 		f = c.newFlight(r.key, r.storeKey, kind, known)
-		f.storeErr = r.storeErr
+		f.storeErr, f.replaces = r.storeErr, r.rejected
+		if req.rejects(e) {
+			f.replaces = cmp.Or(r.rejected, e.ID)
+		}
 	}
 	r.flight = f
 	f.admit(req)

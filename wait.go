@@ -25,13 +25,17 @@ func (c *Cache[K, V]) awaitAll(req *request[K, V], reads []read[K, V]) {
 // await waits until the read's flight lands, or its standby is good enough.
 func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 	f := r.flight
-	offered, patience := f.offered, (<-chan time.Time)(nil)
+	offered, previewed, patience := f.offered, f.previewed, (<-chan time.Time)(nil)
 	for {
 		var err error
 		select {
 		case <-f.landed:
 		case <-offered:
 			offered = nil
+		case <-previewed:
+			if previewed = nil; c.takePreview(req, r) {
+				return
+			}
 		case <-patience:
 		case <-req.ctx.Done():
 			err = req.ctx.Err()
@@ -51,7 +55,7 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 		case err != nil:
 			c.fail(req, r, err, sb.atDeadline(err))
 			c.countWait(req, r, nil)
-		case req.takes(s):
+		case req.takes(s) && !req.rejects(sb.entry):
 			c.serve(req, r, sb.entry, sb.source, s != fresh)
 		case s != reserve || !req.counted() || c.cfg.StaleWait == Off:
 			continue
@@ -73,6 +77,9 @@ func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 	out := &r.flight.outcome
 	switch {
 	case out.voidFrom != 0 && req.epoch >= out.voidFrom, req.arrived > out.goodUntil:
+		return
+	case !out.ofLoad && out.err == nil && req.rejects(out.entry) && c.canLoad(req):
+		r.rejected = out.entry.ID
 		return
 	case r.flight.kind == checking:
 		r.checked, r.storeErr = true, out.err

@@ -1,0 +1,65 @@
+package herdless
+
+import (
+	"context"
+
+	"github.com/herdless/herdless/internal/local"
+)
+
+// Offer, inside a loader, answers the callers on this instance with a value
+// before the loader returns: those that wait now, and those that come while it
+// runs. It is for a value that is of use while it is still being filled, such
+// as a stream. The lease is held until the loader returns, and only what it
+// returns is kept, and given to other instances, to GetMany and to Warm.
+//
+// Only the first Offer counts. It does nothing outside a loader of V, and in a
+// call of LoadMany with several keys.
+func Offer[V any](ctx context.Context, value V) {
+	if offer, ok := ctx.Value(offerKey{}).(func(context.Context, V)); ok {
+		offer(ctx, value)
+	}
+}
+
+type offerKey struct{}
+
+// preview is what a loader has offered.
+type preview[V any] struct {
+	value   V
+	tags    []string
+	since   local.Epoch // in which the load began
+	loadCtx context.Context
+}
+
+// withOffer lets the loader of a scope make an Offer, and hides an outer one's.
+func (c *Cache[K, V]) withOffer(ctx context.Context, s *scope[K, V], flights []*flight[K, V]) context.Context {
+	f, single := flights[0], len(flights) == 1
+	return context.WithValue(ctx, offerKey{}, func(loadCtx context.Context, value V) {
+		p := &preview[V]{value: value, loadCtx: loadCtx}
+		if c.cfg.Tags != nil && single {
+			p.tags = c.cfg.Tags(f.key, value)
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if single && !s.over && f.preview == nil {
+			p.since, f.preview = f.since, p
+			close(f.previewed)
+		}
+	})
+}
+
+// takePreview answers a read with its flight's preview, unless that was
+// invalidated by a tag before the caller came.
+func (c *Cache[K, V]) takePreview(req *request[K, V], r *read[K, V]) bool {
+	c.mu.Lock()
+	p := r.flight.preview
+	voidFrom := c.tags.FirstAfter(p.since, p.tags)
+	c.mu.Unlock()
+	if req.batch || !req.counted() || voidFrom != 0 && req.epoch >= voidFrom {
+		return false
+	}
+	r.entry = Entry[V]{Value: p.value, Source: FromOrigin}
+	r.done, r.served, r.ran, r.shared = true, true, r.leads, !r.leads
+	c.countWait(req, r, p.loadCtx)
+	c.leave(r.flight)
+	return true
+}
