@@ -17,11 +17,18 @@ type batch struct {
 	results []store.Result
 }
 
-// apply takes the targets' steps, each until no other writer gets in its way.
 func (b *batch) apply(ctx context.Context, c *conn, targets []target) error {
+	return retry(ctx, c, b.Cache, targets, func(v *view, t target) (err error) {
+		b.results[t.index], err = b.take(v, t)
+		return err
+	})
+}
+
+// retry reads the targets and attempts each, until no other writer gets in its way.
+func retry(ctx context.Context, c *conn, cache string, targets []target, attempt func(*view, target) error) error {
 	for round := 0; ; round++ {
 		began := time.Now()
-		v, err := c.view(b.Cache, targets)
+		v, err := c.view(cache, targets)
 		if err != nil {
 			return err
 		}
@@ -29,8 +36,7 @@ func (b *batch) apply(ctx context.Context, c *conn, targets []target) error {
 
 		var raced []target
 		for _, t := range targets {
-			b.results[t.index], err = b.take(v, t)
-			if errors.Is(err, errRaced) {
+			if err := attempt(v, t); errors.Is(err, errRaced) {
 				raced = append(raced, t)
 			} else if err != nil {
 				return err

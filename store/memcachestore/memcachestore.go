@@ -26,8 +26,9 @@ var errClosed = errors.New("the store is closed")
 
 // Store is a [store.Store] on memcached.
 type Store struct {
-	servers []*server
-	options options
+	servers  []*server
+	options  options
+	counters counters
 }
 
 var _ store.Store = (*Store)(nil)
@@ -71,7 +72,7 @@ func Open(url string, opts ...Option) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{options: o}
+	s := &Store{options: o, counters: counters{byItem: map[string]*counter{}}}
 	for _, addr := range addrs {
 		s.servers = append(s.servers, newServer(addr, o))
 	}
@@ -106,6 +107,10 @@ func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 	call := &batch{Batch: b, start: time.Now(), results: make([]store.Result, len(b.Steps))}
 	var jobs []job
 	for server, targets := range s.place(b.Cache, len(b.Steps), func(i int) string { return b.Steps[i].Key }) {
+		if len(b.Steps) == 1 && b.Steps[0].Op == store.Tick {
+			result, err := s.tick(ctx, server, b.Cache, targets[0], b.Steps[0])
+			return []store.Result{result}, err
+		}
 		// Each write is a round trip, so a large batch spreads over the connections.
 		const leastShare = 8
 		for share := range slices.Chunk(targets, max(leastShare, len(targets)/s.options.maxConns+1)) {

@@ -1,6 +1,8 @@
 package memcachestore_test
 
 import (
+	"context"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -150,5 +152,43 @@ func TestCrowdOfPinsSharesItsWrites(t *testing.T) {
 	wg.Wait()
 	if n := writes.Load(); n > crowd {
 		t.Errorf("%d Pins tried %d writes, want at most one each", crowd, n)
+	}
+}
+
+func TestTicksThatWaitOutliveTheCallThatWroteForThem(t *testing.T) {
+	t.Parallel()
+	server := testserver.Memcached(t)
+	first, giveUp := context.WithCancel(t.Context())
+	writing := make(chan struct{})
+	var writes atomic.Int32
+	s := open(t, server.URL(), tap(func(command string) {
+		if isWrite(command) && writes.Add(1) == 1 {
+			close(writing)
+			<-first.Done()
+		}
+	}))
+	tick := func(ctx context.Context) ([]store.Result, error) {
+		return s.Apply(ctx, store.Batch{Cache: cache, Steps: []store.Step{{Op: store.Tick, Key: "k", Token: token(), TTL: time.Hour}}})
+	}
+
+	var wg sync.WaitGroup
+	wg.Go(func() { _, _ = tick(first) }) // it may or may not count
+	<-writing
+	counts := make([]uint64, 100)
+	for i := range counts {
+		wg.Go(func() {
+			results, err := tick(t.Context())
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			counts[i] = results[0].Mark.Stamp.Count
+		})
+	}
+	giveUp()
+	wg.Wait()
+	slices.Sort(counts)
+	if counts = slices.Compact(counts); len(counts) != 100 || read(t, s, "k").Mark.Stamp.Count < counts[99] {
+		t.Errorf("the ticks have the counts %v, want one each and none lost", counts)
 	}
 }

@@ -39,6 +39,10 @@ func (s *server) with(ctx context.Context, do func(*conn) error) error {
 	if err == nil {
 		return nil
 	}
+	return s.explain(ctx, err)
+}
+
+func (s *server) explain(ctx context.Context, err error) error {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		err = context.DeadlineExceeded // a dialer can notice before the context does
 	}
