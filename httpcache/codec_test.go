@@ -1,0 +1,63 @@
+package httpcache
+
+import (
+	"bytes"
+	"flag"
+	"net/http"
+	"os"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/herdless/herdless/internal/httpfield"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden file")
+
+func sample() *response {
+	return &response{
+		kind: reusable, status: http.StatusOK, body: []byte("hello\x00\xff"),
+		header: http.Header{"Etag": {"\"\xfc\""}, "Link": {"</a>", ""}, "Vary": {"Accept"}},
+		age:    1500 * time.Millisecond, lifetime: time.Minute,
+		whileRefreshing: time.Second, whileFailing: time.Hour, whileDown: httpfield.Forever,
+		public: true, unreachable: true, failures: 3, generation: 1<<63 + 5,
+		vary: []string{"Accept"}, variant: httpfield.Select(http.Header{"Accept": {"text/html, */*"}}, []string{"Accept"}),
+	}
+}
+
+func TestTheStoredFormatIsStable(t *testing.T) {
+	const path = "testdata/response-v1.golden"
+	data, _ := codec{}.Marshal(sample())
+	if *update {
+		if err := os.WriteFile(path, data, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	golden, err := os.ReadFile(path)
+	if err != nil || !bytes.Equal(data, golden) {
+		t.Fatalf("the format has changed, and needs a new version (%v)", err)
+	}
+	if got, err := (codec{}).Unmarshal(golden); err != nil || !reflect.DeepEqual(got, sample()) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	for n := range golden {
+		if _, err := (codec{}).Unmarshal(golden[:n]); err == nil {
+			t.Errorf("the first %d bytes decode", n)
+		}
+	}
+}
+
+func FuzzUnmarshal(f *testing.F) {
+	data, _ := codec{}.Marshal(sample())
+	f.Add(data)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		r, err := codec{}.Unmarshal(data)
+		if err != nil {
+			return
+		}
+		data, _ = codec{}.Marshal(r)
+		if again, err := (codec{}).Unmarshal(data); err != nil || !reflect.DeepEqual(r, again) {
+			t.Fatalf("%+v comes back as %+v, %v", r, again, err)
+		}
+	})
+}

@@ -1,0 +1,237 @@
+package httpcache
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/httpfield"
+)
+
+// maxRounds bounds the Cache reads for one request, which only a URL that
+// changes under it can use up.
+const maxRounds = variantProbes + 4
+
+const anyAge time.Duration = -1
+
+// exchange is one GET or HEAD on its way through the cache. It is the context
+// that the Cache is read with, which is how the loader finds the request.
+type exchange struct {
+	context.Context
+	cache   *Cache
+	req     *http.Request // for the client's goroutine; others use snapshot
+	target  target
+	wants   httpfield.Directives // the request's Cache-Control
+	arrived time.Time            // set if wants is
+	private bool
+
+	// The origin is one of these.
+	handler   http.Handler
+	transport http.RoundTripper
+
+	mu       sync.Mutex // guards the fields below, which a loader shares (handoff.go)
+	copied   *http.Request
+	w        http.ResponseWriter // takes interim responses, until the client is answered
+	left     bool                // the client has its answer, or is gone
+	own      *answer             // the origin's answer to this very request
+	spare    *fetched            // fetched outside a load, for the loader of spareKey
+	spareKey string
+}
+
+type exchangeKey struct{}
+
+func (x *exchange) Value(key any) any {
+	if key == (exchangeKey{}) {
+		return x
+	}
+	return x.Context.Value(key)
+}
+
+// begin prepares an exchange for req, or says why req goes past the cache.
+func (c *Cache) begin(req *http.Request, t target) (x *exchange, bypass string) {
+	h := req.Header
+	switch {
+	case req.Method != http.MethodGet && req.Method != http.MethodHead:
+		return nil, "method"
+	case !t.keyable(), req.ContentLength != 0, // a body would be an unkeyed input
+		h["Upgrade"] != nil, h["If-Match"] != nil, h["If-Unmodified-Since"] != nil:
+		return nil, "bypass"
+	}
+	for name := range httpfield.Members(h["Connection"]) {
+		// The origin will not see a field that Connection names, and Vary would.
+		if !strings.EqualFold(name, "keep-alive") && !strings.EqualFold(name, "close") && !strings.EqualFold(name, "te") {
+			return nil, "bypass"
+		}
+	}
+	x = &exchange{Context: req.Context(), cache: c, target: t, req: req}
+	if lines := h["Cache-Control"]; lines != nil && !c.ignoreRequests {
+		x.wants, x.arrived = httpfield.CacheControl(lines), time.Now()
+	}
+	return x, ""
+}
+
+func (x *exchange) policy() policy {
+	p := x.cache.policy
+	p.private = x.private
+	return p
+}
+
+// resolve finds the answer to the request. The caller closes it.
+func (x *exchange) resolve() (answer, error) {
+	defer x.leave()
+	var (
+		urlKey = x.target.key(x.private)
+		key    = urlKey
+		header = x.req.Header
+		first  *response // under urlKey, once it has proved to be another variant
+		probes int
+		held   answer   // what is served if a reload fails
+		maxAge = anyAge // the next entry must be younger
+	)
+	for range maxRounds {
+		e, found, err := x.read(key, maxAge)
+		if own := x.takeOwn(); own != nil {
+			return *own, nil
+		}
+		switch {
+		case err != nil && held.response != nil && x.Err() == nil:
+			return held, nil
+		case err != nil:
+			return answer{}, err
+		case !found:
+			return x.missed()
+		}
+		r := e.Value
+		maxAge = anyAge
+		switch {
+		case !r.matches(header) && probes < variantProbes:
+			if first == nil {
+				first = r
+			}
+			key = variantKey(urlKey, first, header, probes)
+			probes++
+			continue
+		case !r.matches(header), r.credentialed && !x.policy().credentialed(header):
+			// Neither may keep this request from being cached and collapsed.
+		case r.solitary():
+			return x.alone(key, e)
+		case !r.public && header["Authorization"] != nil:
+			return x.missed()
+		case held.response == nil && !x.accepts(e):
+			held = storedAnswer(e)
+		default:
+			return storedAnswer(e), nil
+		}
+		maxAge = e.Age
+	}
+	return x.missed()
+}
+
+// read returns the key's entry, loaded if need be and if the request allows.
+func (x *exchange) read(key string, maxAge time.Duration) (e herdless.Entry[*response], found bool, err error) {
+	cache := x.cache.cache
+	mayLoad := !x.wants.OnlyIfCached && !x.wants.NoStore
+	switch {
+	case maxAge != anyAge && !mayLoad:
+		return e, false, nil
+	case maxAge != anyAge:
+		x.snapshot()
+		e, err = cache.Reload(x, key, maxAge)
+		return e, true, err
+	case !mayLoad || x.wants.MaxStale.Set:
+		e, found, _ = cache.Peek(x, key) // without the store there is still the origin
+		if found = found && (!e.Stale || x.acceptsStale(e)); found || !mayLoad {
+			return e, found, nil
+		}
+	}
+	e, err = cache.GetEntry(x, key)
+	if err != nil || e.Stale {
+		x.snapshot() // a loader may yet start
+	}
+	return e, true, err
+}
+
+// accepts applies the request's directives (RFC 9111, section 5.2.1) to an entry
+// that the Cache would serve. A reload is collapsed like any other load, so no
+// directive is a way to stampede the origin.
+func (x *exchange) accepts(e herdless.Entry[*response]) bool {
+	r, wants := e.Value, &x.wants
+	age := r.age + e.Age
+	switch {
+	case x.arrived.IsZero(), r.kind == failure:
+		return true
+	case e.Source == herdless.FromOrigin, e.Age <= time.Since(x.arrived):
+		return true // it is the load that the request waited for
+	case wants.NoCache, wants.MaxAge.Set && age > wants.MaxAge.Value:
+		return false
+	case wants.MinFresh.Set:
+		return r.lifetime-age >= wants.MinFresh.Value
+	}
+	return true
+}
+
+// acceptsStale reports whether a stale entry may be served with no load.
+func (x *exchange) acceptsStale(e herdless.Entry[*response]) bool {
+	r := e.Value
+	return x.wants.MaxStale.Set && r.age+e.Age-r.lifetime <= x.wants.MaxStale.Value
+}
+
+// missed answers a request for which the cache has nothing, and loads nothing.
+func (x *exchange) missed() (answer, error) {
+	if x.wants.OnlyIfCached {
+		return answer{response: plainFailure(http.StatusGatewayTimeout), outcome: "detail=only-if-cached"}, nil
+	}
+	f, err := x.forward()
+	if err != nil {
+		return answer{}, err
+	}
+	return *liveAnswer(f, "miss"), nil
+}
+
+// alone sends a request that must not wait for others. If the answer shows that
+// the URL has become cacheable, or the entry that says otherwise is getting old,
+// it is handed to a loader, so that it is stored under the lease like any other.
+func (x *exchange) alone(key string, e herdless.Entry[*response]) (answer, error) {
+	if x.wants.OnlyIfCached || x.wants.NoStore {
+		return x.missed()
+	}
+	var f *fetched
+	var err error
+	header, reason := x.req.Header, "miss"
+	if e.Value.kind == validatable && header["Range"] == nil {
+		f, err = x.fetch(x.Context, e.Value)
+		reason = "stale"
+	} else {
+		f, err = x.forward()
+	}
+	if err != nil {
+		return answer{}, err
+	}
+
+	next := x.policy().judge(header, f)
+	cacheable := next.kind == reusable && (e.Value.kind != oversize || f.ContentLength >= 0)
+	if serverError(f.StatusCode) && !cacheable || !cacheable && e.Age < markerTTL/2 {
+		return *liveAnswer(f, reason), nil
+	}
+	// A tag may have been purged since the request was sent, which only a load
+	// can tell. So a tagged response is fetched once more.
+	spare := len(next.tags) == 0
+	if spare {
+		x.keepSpare(key, f)
+	}
+	x.snapshot()
+	_, _ = x.cache.cache.Reload(x, key, e.Age) // there is an answer either way
+	if spare {
+		f = x.takeSpare(key, true)
+	}
+	if f != nil {
+		return *liveAnswer(f, reason), nil
+	}
+	if own := x.takeOwn(); own != nil {
+		return *own, nil
+	}
+	return x.missed()
+}

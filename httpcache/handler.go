@@ -1,0 +1,148 @@
+package httpcache
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+)
+
+// Handler returns middleware that puts the cache, as a shared one, in front of
+// next.
+//
+// For GET and HEAD, next runs in a goroutine of its own, may outlive the
+// client, and is given a ResponseWriter that can flush but not hijack. Its
+// request keeps the client's context values, so put the cache outside a router
+// that recycles those, and inside whatever decides who may see a page.
+func (c *Cache) Handler(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		scheme := "http"
+		if req.TLS != nil {
+			scheme = "https"
+		}
+		t := c.target(scheme, req.Host, req.URL)
+		x, bypass := c.begin(req, t)
+		if x == nil {
+			past := &bypassWriter{ResponseWriter: w, cache: c, req: req, target: t, reason: bypass}
+			next.ServeHTTP(past, req)
+			past.observe(http.StatusOK)
+			return
+		}
+		x.handler, x.w = next, w
+		x.serve(w, req)
+	})
+}
+
+func (x *exchange) serve(w http.ResponseWriter, req *http.Request) {
+	a, err := x.resolve()
+	if err == nil && a.plain(req.Header) {
+		a.write(w, req)
+		return
+	}
+	var resp *http.Response
+	if err == nil {
+		resp, err = x.respond(a)
+	}
+	if err != nil {
+		a = answer{response: plainFailure(statusOf(err)), outcome: "fwd=miss; detail=failed"}
+		a.write(w, req)
+		return
+	}
+	defer resp.Body.Close()
+
+	addFields(w.Header(), resp.Header)
+	w.WriteHeader(resp.StatusCode)
+	body, arriving := resp.Body.(*follower)
+	if !arriving {
+		_, _ = io.Copy(w, resp.Body) // only the client can fail this
+		return
+	}
+	if err := relay(w, body); err != nil {
+		// Returning would end a chunked body as if it were whole.
+		if req.Context().Value(http.ServerContextKey) != nil {
+			panic(http.ErrAbortHandler)
+		}
+		return
+	}
+	for name, values := range resp.Trailer {
+		w.Header()[http.TrailerPrefix+name] = values
+	}
+}
+
+// write sends a whole stored response. This is the path of a hit.
+func (a *answer) write(w http.ResponseWriter, req *http.Request) {
+	a.setFields(w.Header())
+	w.WriteHeader(a.status)
+	if req.Method != http.MethodHead && len(a.body) > 0 {
+		_, _ = w.Write(a.body) // only the client can fail this
+	}
+}
+
+// relay copies a body to the client, and flushes whenever more is to come.
+func relay(w http.ResponseWriter, body *follower) error {
+	control := http.NewResponseController(w)
+	size := int64(32 << 10)
+	if n := body.resp.ContentLength; n >= 0 {
+		size = min(size, n+1)
+	} else {
+		_ = control.Flush() // the first event of a stream may be long in coming
+	}
+	for buf := make([]byte, size); ; {
+		n, err := body.Read(buf)
+		if n > 0 {
+			if _, err := w.Write(buf[:n]); err != nil {
+				return err
+			}
+		}
+		if err == io.EOF {
+			return nil
+		}
+		_ = control.Flush() // not every writer can
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// bypassWriter watches the response to a request that goes past the cache.
+type bypassWriter struct {
+	http.ResponseWriter
+	cache  *Cache
+	req    *http.Request
+	target target
+	reason string
+	seen   bool
+}
+
+// observe acts on the final status before the client can see it, so that the
+// client's next request does not find what its write made obsolete.
+func (w *bypassWriter) observe(status int) {
+	if w.seen || status < http.StatusOK {
+		return
+	}
+	w.seen = true
+	h := w.Header()
+	h["Cache-Status"] = withStatus(h, "fwd="+w.reason)
+	w.cache.invalidateAfter(w.req, w.target, false, status, h)
+}
+
+func (w *bypassWriter) WriteHeader(status int) {
+	w.observe(status)
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *bypassWriter) Write(p []byte) (int, error) {
+	w.observe(http.StatusOK)
+	return w.ResponseWriter.Write(p)
+}
+
+func (w *bypassWriter) Flush() {
+	w.observe(http.StatusOK)
+	_ = http.NewResponseController(w.ResponseWriter).Flush() // http.Flusher has no error
+}
+
+func (w *bypassWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return http.NewResponseController(w.ResponseWriter).Hijack()
+}
+
+func (w *bypassWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,85 @@
+package httpcache
+
+// What passes between a client's goroutine and a loader's. Either may end
+// first, and whatever one leaves for the other is closed by whoever is last.
+
+import (
+	"context"
+	"net/http"
+)
+
+// snapshot returns a read-only copy of the request, which stays valid when the
+// client's handler has returned. A hit never pays for one.
+func (x *exchange) snapshot() *http.Request {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.copied == nil {
+		x.copied = x.req.Clone(context.Background())
+	}
+	return x.copied
+}
+
+// keepOwn holds an answer for the client, if it is still there.
+func (x *exchange) keepOwn(a *answer) {
+	x.mu.Lock()
+	if !x.left {
+		a, x.own = x.own, a
+	}
+	x.mu.Unlock()
+	if a != nil {
+		a.close()
+	}
+}
+
+func (x *exchange) takeOwn() *answer {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	a := x.own
+	x.own = nil
+	return a
+}
+
+func (x *exchange) keepSpare(key string, f *fetched) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.spare, x.spareKey = f, key
+}
+
+// takeSpare returns the response fetched for key, unless that was purged
+// meanwhile and the response may be from before.
+func (x *exchange) takeSpare(key string, unpurged bool) *fetched {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if !unpurged || key != x.spareKey {
+		return nil
+	}
+	f := x.spare
+	x.spare = nil
+	return f
+}
+
+// interim passes a 1xx on to the client, if it is still waiting.
+func (x *exchange) interim(status int, header http.Header) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.left || x.w == nil {
+		return
+	}
+	h := x.w.Header()
+	before := h.Clone()
+	addFields(h, header)
+	x.w.WriteHeader(status)
+	clear(h)
+	addFields(h, before)
+}
+
+// leave ends the exchange's interest in whatever a loader still finds.
+func (x *exchange) leave() {
+	x.mu.Lock()
+	own := x.own
+	x.left, x.own = true, nil
+	x.mu.Unlock()
+	if own != nil {
+		own.close()
+	}
+}

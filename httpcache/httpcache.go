@@ -1,0 +1,244 @@
+// Package httpcache is an HTTP cache (RFC 9111) that sends one request for a
+// URL to the origin, however many clients and instances ask for it together.
+//
+// [Cache.Handler] is middleware for a server, and [Cache.Transport] and
+// [Cache.PrivateTransport] wrap a client. All three run on one
+// [herdless.Cache], which does the collapsing, the leases and the purges.
+package httpcache
+
+// How a request works
+//
+//	begin     can the cache answer it at all?               exchange.go
+//	resolve   read the Cache until an entry suits it        exchange.go
+//	  load    the Cache's loader: ask the origin            load.go, origin.go
+//	  judge   keep the response, or a marker in its place   policy.go
+//	respond   apply the request's conditions and Range      answer.go
+//
+// The client whose request was sent gets the origin's own answer. Every other
+// client, waiters included, gets only what judge would store, and checks for
+// itself that it suits.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/ratelog"
+	"github.com/herdless/herdless/store"
+)
+
+// Config describes an HTTP cache. The zero Config is a cache in memory that
+// does what the origin's header fields say.
+type Config struct {
+	// Name keeps this cache's records apart from others in the store. Instances
+	// with one Name must have the same origin. Default "http".
+	Name string
+	// Store is the tier that the fleet shares. Close leaves it open.
+	Store store.Store
+
+	// MaxMemory bounds the bytes of responses in the local tier. Default 256 MiB.
+	MaxMemory int64
+	// MaxBodySize is the longest body that is kept; longer ones stream through.
+	// Default 8 MiB, or a quarter of MaxMemory if that is less.
+	MaxBodySize int64
+	// MaxLoads caps the requests that fill the cache at once. Requests for URLs
+	// known to be uncacheable do not count. Default 256; [herdless.Off] is no cap.
+	MaxLoads int
+	// LoadTimeout limits a request that fills the cache. Default 1m.
+	LoadTimeout time.Duration
+
+	// DefaultTTL is the lifetime of a response that states none, if its status
+	// allows a guess and its request had no credentials. Default none.
+	DefaultTTL time.Duration
+	// StaleWhileRevalidate and StaleIfError stand in for the directives of
+	// RFC 5861 in a response that has none, and does not forbid stale answers.
+	StaleWhileRevalidate, StaleIfError time.Duration
+	// Keep is how long an expired response is kept, to be revalidated, and to be
+	// served while the origin is unreachable. Default 1h; or [herdless.Off].
+	Keep time.Duration
+
+	// IgnoreQuery names query parameters that are removed from the key, and from
+	// the request that the origin sees. A final * matches any ending, as in utm_*.
+	IgnoreQuery []string
+	// IgnoreRequestDirectives disregards the Cache-Control field of requests.
+	IgnoreRequestDirectives bool
+
+	// Hooks observe loads and waits.
+	Hooks herdless.Hooks
+	// Logger takes the failures that no client sees. Default slog.Default().
+	Logger *slog.Logger
+}
+
+// Cache is an HTTP cache, safe for concurrent use.
+type Cache struct {
+	cache          *herdless.Cache[string, *response]
+	policy         policy
+	timeout        time.Duration
+	ignoreQuery    []string
+	ignoreRequests bool
+	log            *ratelog.Logger
+	failures       atomic.Uint64 // loads that ended in a failure kept as a value
+}
+
+// New returns a cache, or an error that names each bad setting.
+func New(cfg Config) (*Cache, error) {
+	cfg.MaxMemory = cmp.Or(cfg.MaxMemory, 256<<20)
+	cfg.MaxBodySize = cmp.Or(cfg.MaxBodySize, min(8<<20, cfg.MaxMemory/4))
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	c := &Cache{
+		policy: policy{
+			defaultTTL:           cfg.DefaultTTL,
+			staleWhileRevalidate: cfg.StaleWhileRevalidate,
+			staleIfError:         cfg.StaleIfError,
+			keep:                 max(cmp.Or(cfg.Keep, time.Hour), 0),
+			maxBody:              cfg.MaxBodySize,
+		},
+		timeout:        cmp.Or(cfg.LoadTimeout, time.Minute),
+		ignoreQuery:    slices.Clone(cfg.IgnoreQuery),
+		ignoreRequests: cfg.IgnoreRequestDirectives,
+		log:            ratelog.New(cfg.Logger),
+	}
+	var err error
+	c.cache, err = herdless.New(herdless.Config[string, *response]{
+		Name:  cmp.Or(cfg.Name, "http"),
+		Load:  c.load,
+		Store: cfg.Store,
+
+		// The origin's fields decide every lifetime, and nothing bends them.
+		TTL:       markerTTL,
+		Jitter:    herdless.Off,
+		Beta:      herdless.Off,
+		StaleWait: herdless.Off,
+		Lifetime: func(_ string, r *response, _ herdless.Lifetime) herdless.Lifetime {
+			return r.cacheLifetime(c.policy.keep)
+		},
+		Tags: func(_ string, r *response) []string { return r.tags },
+
+		MaxWeight:   cfg.MaxMemory,
+		Weigh:       weight,
+		MaxLoads:    cfg.MaxLoads,
+		LoadTimeout: c.timeout,
+		Codec:       codec{},
+		Version:     string(format),
+		Hooks:       cfg.Hooks,
+		Logger:      cfg.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (cfg *Config) validate() error {
+	var errs []error
+	need := func(ok bool, field, problem string) {
+		if !ok {
+			errs = append(errs, fmt.Errorf("herdless: Config.%s %s", field, problem))
+		}
+	}
+	const negative = "must not be negative"
+	need(cfg.MaxMemory > 0, "MaxMemory", negative)
+	need(cfg.MaxMemory < 0 || cfg.MaxBodySize >= 0 && cfg.MaxBodySize <= min(cfg.MaxMemory, 1<<30),
+		"MaxBodySize", "must be from 1 byte to 1 GiB, and at most MaxMemory")
+	need(cfg.DefaultTTL >= 0, "DefaultTTL", negative)
+	need(cfg.StaleWhileRevalidate >= 0, "StaleWhileRevalidate", negative)
+	need(cfg.StaleIfError >= 0, "StaleIfError", negative)
+	need(cfg.Keep >= herdless.Off, "Keep", "must be Off, or not negative")
+	for _, name := range cfg.IgnoreQuery {
+		need(name != "" && !strings.ContainsAny(strings.TrimSuffix(name, "*"), "*&= "),
+			"IgnoreQuery", fmt.Sprintf("has %q, which is neither a parameter's name nor a prefix and a *", name))
+	}
+	return errors.Join(errs...)
+}
+
+// Purge removes every variant of the absolute URLs from the whole fleet, under
+// both http and https. A response that is being fetched is not kept.
+func (c *Cache) Purge(ctx context.Context, urls ...string) error {
+	var keys []string
+	for i, raw := range urls {
+		u, err := url.Parse(raw)
+		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			return fmt.Errorf("herdless: URL %d of %d to purge is not an absolute http or https URL", i+1, len(urls))
+		}
+		t := c.target(u.Scheme, u.Host, u)
+		if !t.keyable() {
+			continue // it was never cached
+		}
+		for _, t.scheme = range []string{"http", "https"} {
+			keys = append(keys, t.key(false), t.key(true))
+		}
+	}
+	return c.cache.Invalidate(ctx, keys...)
+}
+
+// PurgeTags removes from the whole fleet every response that had one of the
+// tags in its Surrogate-Key or Cache-Tag field.
+func (c *Cache) PurgeTags(ctx context.Context, tags ...string) error {
+	return c.cache.InvalidateTags(ctx, tags...)
+}
+
+// PurgeAll removes every response from the whole fleet.
+func (c *Cache) PurgeAll(ctx context.Context) error { return c.cache.Clear(ctx) }
+
+// invalidateAfter purges what a successful unsafe request may have changed
+// (RFC 9111, section 4.4).
+func (c *Cache) invalidateAfter(req *http.Request, t target, private bool, status int, h http.Header) {
+	switch req.Method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodConnect, "":
+		return
+	}
+	if status >= http.StatusBadRequest || !t.keyable() {
+		return
+	}
+	keys := []string{t.key(private)}
+	base := &url.URL{Scheme: t.scheme, Host: t.host, Path: req.URL.Path, RawPath: req.URL.RawPath, RawQuery: req.URL.RawQuery}
+	for _, location := range slices.Concat(h["Location"], h["Content-Location"]) {
+		u, err := base.Parse(location)
+		if err != nil {
+			continue
+		}
+		// Only on this host, or one site could empty another's cache. Its scheme
+		// may differ, as behind a load balancer that ends TLS.
+		other := c.target(u.Scheme, u.Host, u)
+		if other.scheme = t.scheme; other.host == t.host && other.keyable() {
+			keys = append(keys, other.key(private))
+		}
+	}
+	// The Cache replays an invalidation that the store did not take.
+	if err := c.cache.Invalidate(context.WithoutCancel(req.Context()), keys...); err != nil {
+		c.log.Log(slog.LevelWarn, "herdless: invalidating after a write", slog.Any("error", err))
+	}
+}
+
+// Name returns Config.Name.
+func (c *Cache) Name() string { return c.cache.Name() }
+
+// Stats returns the counters of the underlying cache. A 5xx counts as a load
+// error; a read of the marker of an uncacheable URL counts as a hit.
+func (c *Cache) Stats() herdless.Stats {
+	stats := c.cache.Stats()
+	stats.LoadErrors += c.failures.Load()
+	return stats
+}
+
+// Flights returns up to n of the running flights, the oldest first.
+func (c *Cache) Flights(n int) []herdless.Flight { return c.cache.Flights(n) }
+
+// HotKeys returns up to n cached URLs, the most requested first.
+func (c *Cache) HotKeys(n int) []string { return c.cache.HotKeys(n) }
+
+// Close waits for the responses that are being stored until ctx ends. Requests
+// that the cache would have answered fail from then on.
+func (c *Cache) Close(ctx context.Context) error { return c.cache.Close(ctx) }

@@ -1,0 +1,183 @@
+package httpcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/spool"
+)
+
+// streamAfter is how long a body may take before waiters start to follow it.
+// Most arrive at once, and are better served whole.
+const streamAfter = 10 * time.Millisecond
+
+// load is one run of the Cache's loader, on behalf of one exchange.
+type load struct {
+	x           *exchange
+	previous    herdless.Entry[*response]
+	hasPrevious bool
+}
+
+// load is the Cache's loader. The Cache decides when it runs, and sees to it
+// that it runs once in the fleet.
+//
+// It returns an error only if the previous response can stand in, which the
+// Cache then serves while it backs off. Any other failure is returned as a
+// value, since waiters on other instances need the origin's status and body.
+func (c *Cache) load(ctx context.Context, key string) (*response, error) {
+	x, ok := ctx.Value(exchangeKey{}).(*exchange)
+	if !ok {
+		return nil, errors.New("herdless: an HTTP response can be loaded only for a request")
+	}
+	l := load{x: x}
+	l.previous, l.hasPrevious = herdless.Previous[*response](ctx)
+
+	f := x.takeSpare(key, l.hasPrevious)
+	if f == nil {
+		var err error
+		if f, err = x.fetch(ctx, l.previous.Value); err != nil {
+			return l.unreachable(err)
+		}
+	}
+	defer f.release()
+	if serverError(f.StatusCode) && l.standsIn(f.unreachable()) {
+		return nil, fmt.Errorf("the origin answered %d", f.StatusCode)
+	}
+
+	request := x.snapshot().Header
+	r := x.policy().judge(request, f)
+	// The body of an error may quote the cookie's owner.
+	if redact := r.kind == failure && x.policy().credentialed(request); redact || r.header == nil {
+		x.keepOwn(l.own(f, nil, false))
+		if redact {
+			r = plainFailure(f.StatusCode)
+		}
+		return l.inherit(r), nil
+	}
+	return l.fill(ctx, l.inherit(r), f)
+}
+
+// fill reads the body, and lets this instance's waiters follow it meanwhile.
+func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, error) {
+	stream := new(spool.Spool)
+	arriving := &response{
+		kind: r.kind, status: r.status, header: r.header.Clone(), age: r.age, lifetime: r.lifetime,
+		public: r.public, credentialed: r.credentialed,
+		vary: r.vary, variant: r.variant, generation: r.generation, tags: r.tags, stream: stream,
+	}
+	l.x.keepOwn(l.own(f, stream, r.kind != failure))
+	defer time.AfterFunc(streamAfter, func() { herdless.Offer(ctx, arriving) }).Stop()
+
+	c := l.x.cache
+	untie := f.tie(ctx)
+	body, err := stream.Fill(f.Body, f.ContentLength, c.policy.maxBody, f.sent.Add(c.timeout*3/4))
+	untie()
+	switch {
+	case errors.Is(err, spool.ErrOverflow):
+		return l.inherit(&response{kind: oversize}), nil
+	case err != nil:
+		return l.unreachable(fmt.Errorf("reading the body: %w", err))
+	}
+	r.setBody(body)
+	if r.kind != failure {
+		r.age += time.Since(f.received)
+	}
+	return r, nil
+}
+
+// own returns the answer for the client whose request was sent. It alone gets
+// the fields that are not stored, and a body that is not.
+func (l load) own(f *fetched, stream *spool.Spool, stored bool) *answer {
+	f.users.Add(1)
+	reason := "uri-miss"
+	if previous := l.previous.Value; l.hasPrevious {
+		switch {
+		case previous.header == nil || previous.kind == failure:
+			reason = "miss"
+		case !previous.matches(l.x.snapshot().Header):
+			reason = "vary-miss"
+		case l.previous.Stale || previous.kind == validatable:
+			reason = "stale"
+		default:
+			reason = "request"
+		}
+	}
+	a := liveAnswer(f, reason)
+	a.stream = stream
+	if stored {
+		a.outcome += "; stored"
+	}
+	return a
+}
+
+// standsIn reports whether the previous response may be served in place of a
+// failure.
+func (l load) standsIn(unreachable bool) bool {
+	r := l.previous.Value
+	if !l.hasPrevious || r.kind != reusable {
+		return false
+	}
+	window := r.whileDown
+	if !unreachable {
+		window = min(window, max(r.whileFailing, l.x.wants.StaleIfError.Value))
+	}
+	return r.age+l.previous.Age < r.lifetime+max(window, r.whileRefreshing)
+}
+
+func (l load) unreachable(err error) (*response, error) {
+	if l.standsIn(true) {
+		return nil, err
+	}
+	r := plainFailure(statusOf(err))
+	r.unreachable, r.err = true, err
+	return l.inherit(r), nil
+}
+
+// inherit carries over to r what outlasts one response, and holds a failure
+// that is not the first. The first is only shared with its waiters: one
+// failure says little, and RFC 9111 lets no later request have it.
+func (l load) inherit(r *response) *response {
+	r.generation = rand.Uint64()
+	if l.hasPrevious {
+		r.generation = l.previous.Value.generation
+	}
+	if r.kind != failure {
+		return r
+	}
+	l.x.cache.failures.Add(1)
+	r.age, r.failures = 0, 1
+	if l.hasPrevious && l.previous.Value.kind == failure {
+		r.failures += l.previous.Value.failures
+		r.lifetime = min(firstHold<<min(max(r.failures-2, 0), 8), maxHold)
+	}
+	return r
+}
+
+// plainFailure returns an error response that says nothing but its status.
+func plainFailure(status int) *response {
+	r := &response{kind: failure, status: status, public: true, header: http.Header{
+		"Content-Type":  {"text/plain; charset=utf-8"},
+		"Cache-Control": {"no-store"},
+	}}
+	r.setBody([]byte(strconv.Itoa(status) + " " + http.StatusText(status) + "\n"))
+	return r
+}
+
+// statusOf returns the status that tells a client of err.
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, herdless.ErrOverloaded), errors.Is(err, herdless.ErrClosed):
+		return http.StatusServiceUnavailable
+	case errors.Is(err, context.DeadlineExceeded):
+		return http.StatusGatewayTimeout
+	case errors.Is(err, errPanic):
+		return http.StatusInternalServerError
+	}
+	return http.StatusBadGateway
+}

@@ -1,0 +1,147 @@
+package httpcache
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/herdless/herdless/internal/httpfield"
+)
+
+// fetched is a response from the origin, with its body still open. It may
+// outlive both the load and the client that asked for it, so it has a context
+// of its own, which whoever is reading ties to theirs.
+type fetched struct {
+	*http.Response
+	sent, received time.Time
+	originStatus   int  // StatusCode, unless a stored response was freshened
+	head           bool // it has no body to store
+	asIs           bool // the client's own conditions and Range went along
+
+	cancel context.CancelFunc
+	users  atomic.Int32 // the last to release it closes it
+}
+
+// tie makes the end of ctx abort the transfer, until untie is called.
+func (f *fetched) tie(ctx context.Context) (untie func() bool) {
+	return context.AfterFunc(ctx, f.cancel)
+}
+
+func (f *fetched) release() {
+	if f != nil && f.users.Add(-1) == 0 {
+		f.Body.Close()
+		f.cancel()
+	}
+}
+
+// whole reports whether this is a full answer to a plain GET.
+func (f *fetched) whole() bool {
+	switch f.StatusCode {
+	case http.StatusPartialContent, http.StatusNotModified,
+		http.StatusPreconditionFailed, http.StatusRequestedRangeNotSatisfiable:
+		return false
+	}
+	return !f.head && f.StatusCode >= http.StatusOK
+}
+
+// unreachable reports whether a proxy made up this response because it got
+// none from the origin (RFC 9209).
+func (f *fetched) unreachable() bool {
+	return (f.StatusCode == http.StatusBadGateway || f.StatusCode == http.StatusGatewayTimeout) &&
+		strings.Contains(f.Header.Get("Proxy-Status"), "error=")
+}
+
+// outgoing returns a copy of the client's request, for the keyed URL.
+func (x *exchange) outgoing() *http.Request {
+	req := x.snapshot().Clone(context.Background())
+	req.Host = x.target.host
+	if query := strings.TrimPrefix(x.target.query, "?"); query != req.URL.RawQuery {
+		req.URL.RawQuery = query
+		if req.RequestURI != "" {
+			req.RequestURI = req.URL.RequestURI()
+		}
+	}
+	return req
+}
+
+// send asks the origin. The end of ctx aborts it until the fields have come.
+func (x *exchange) send(ctx context.Context, req *http.Request) (*fetched, error) {
+	own, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	f := &fetched{sent: time.Now(), head: req.Method == http.MethodHead, cancel: cancel}
+	f.users.Store(1)
+	defer f.tie(ctx)()
+
+	resp, err := x.roundTrip(req.WithContext(own)) //nolint:bodyclose // release closes it
+	if err != nil {
+		cancel()
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return nil, err
+	}
+	f.Response, f.originStatus, f.received = resp, resp.StatusCode, time.Now()
+	if resp.Header == nil {
+		resp.Header = http.Header{}
+	}
+	if resp.Body == nil {
+		resp.Body = http.NoBody
+	}
+	httpfield.DropHopByHop(resp.Header)
+	if resp.Header["Date"] == nil {
+		resp.Header.Set("Date", f.received.UTC().Format(http.TimeFormat))
+	}
+	return f, nil
+}
+
+// forward sends the client's request as it is.
+func (x *exchange) forward() (*fetched, error) {
+	f, err := x.send(x.Context, x.outgoing())
+	if err == nil {
+		f.asIs = true
+	}
+	return f, err
+}
+
+// fetch gets the whole response that the request selects, whatever its own
+// conditions and Range, so that it can serve others too. If stored, which may
+// be nil, is still current, only its fields are fetched (RFC 9111, section 4.3).
+func (x *exchange) fetch(ctx context.Context, stored *response) (*fetched, error) {
+	req := x.outgoing()
+	for _, name := range [...]string{"If-None-Match", "If-Modified-Since", "If-Range", "Range"} {
+		delete(req.Header, name)
+	}
+	if stored == nil || stored.kind != reusable && stored.kind != validatable || !stored.matches(req.Header) {
+		req.Method = http.MethodGet
+		return x.send(ctx, req)
+	}
+
+	// Conditions mean nothing for a response that is not a success.
+	if stored.status < http.StatusMultipleChoices {
+		if etag := stored.header.Get("Etag"); etag != "" {
+			req.Header.Set("If-None-Match", etag)
+		}
+		if modified := stored.header.Get("Last-Modified"); modified != "" {
+			req.Header.Set("If-Modified-Since", modified)
+		}
+	}
+	f, err := x.send(ctx, req)
+	switch {
+	case err != nil:
+		return nil, err
+	case f.StatusCode == http.StatusNotModified,
+		f.head && f.StatusCode == http.StatusOK && stored.status == http.StatusOK && describes(f.Header, stored):
+		f.Body.Close()
+		f.StatusCode, f.head = stored.status, false
+		f.Header = freshen(stored.header, f.Header)
+		f.Body, f.ContentLength = io.NopCloser(bytes.NewReader(stored.body)), int64(len(stored.body))
+	case f.head && stored.kind == reusable:
+		// The stored body is out of date, and waiters need the new one.
+		f.release()
+		return x.fetch(ctx, nil)
+	}
+	return f, nil
+}

@@ -1,0 +1,265 @@
+package httpcache
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/herdless/herdless/internal/httpfield"
+)
+
+const (
+	maxHeuristic = 24 * time.Hour
+	maxTags      = 64
+	maxTagLen    = 1024
+)
+
+// policy decides, with no I/O, what the cache may do with a response. Sections
+// are those of RFC 9111.
+type policy struct {
+	private bool // the cache has one user
+
+	defaultTTL, staleWhileRevalidate, staleIfError, keep time.Duration
+	maxBody                                              int64
+}
+
+// judge returns what to hold for the request's URL, short of a body: the
+// response itself, or a marker if it cannot be kept.
+func (p policy) judge(request http.Header, f *fetched) *response {
+	d, targeted := p.directives(f.Header)
+	vary, matchable := p.vary(request, f.Header)
+	tags, purgeable := surrogateKeys(f.Header)
+	if !matchable || !purgeable || !f.whole() || !p.mayStore(request, f, d) {
+		return p.marker(request)
+	}
+	if f.ContentLength > p.maxBody {
+		return &response{kind: oversize}
+	}
+
+	r := &response{
+		kind:    reusable,
+		status:  f.StatusCode,
+		header:  p.storedFields(f.Header, d),
+		public:  p.private || permitsAuthorization(d),
+		vary:    vary,
+		variant: httpfield.Select(request, vary),
+		tags:    tags,
+	}
+	date, ok := httpfield.Date(f.Header["Date"], f.received)
+	if !ok {
+		date = f.received
+	}
+	r.age = initialAge(f, date)
+	lifetime, known := p.explicitLifetime(f, d, targeted, date)
+	if !known {
+		lifetime, known = p.guessLifetime(request, f, d, date)
+	}
+	if !d.NoCache {
+		r.lifetime = min(max(lifetime, 0), httpfield.Forever)
+	}
+	p.setStaleWindows(r, d)
+
+	// A response that is never fresh is for its own request only, waiters or
+	// not (section 4). That is how servers mark pages built from a cookie.
+	storable := known || d.Public || heuristicStatus(f.StatusCode) || p.private && d.Private
+	switch {
+	case r.lifetime > 0, known && r.whileRefreshing > 0:
+	case serverError(f.StatusCode):
+		r.kind, r.public = failure, true
+	case known && d.StaleIfError.Set && r.whileFailing > 0:
+	case p.private && storable:
+	case storable && (known || d.NoCache || d.Public) && p.validatable(request, r.header):
+		r.kind, r.credentialed = validatable, p.credentialed(request)
+	default:
+		return p.marker(request)
+	}
+	return r
+}
+
+func (p policy) marker(request http.Header) *response {
+	return &response{kind: unshared, credentialed: p.credentialed(request)}
+}
+
+// credentialed reports whether a shared cache must expect a personal answer.
+func (p policy) credentialed(request http.Header) bool {
+	return !p.private && (request["Authorization"] != nil || request["Cookie"] != nil)
+}
+
+// validatable reports whether a 304 would show that the response suits another
+// request. A date does not tell one user's page from another's.
+func (p policy) validatable(request, h http.Header) bool {
+	return h["Etag"] != nil || h["Last-Modified"] != nil && !p.credentialed(request)
+}
+
+// directives returns those that govern this cache. A valid CDN-Cache-Control
+// stands in for both Cache-Control and Expires (RFC 9213).
+func (p policy) directives(h http.Header) (d httpfield.Directives, targeted bool) {
+	if !p.private {
+		if d, ok := httpfield.Targeted(h["Cdn-Cache-Control"]); ok {
+			return d, true
+		}
+	}
+	return httpfield.CacheControl(h["Cache-Control"]), false
+}
+
+// mayStore applies the prohibitions of section 3, and two of our own: no
+// event streams, and no cookies in a shared cache.
+func (p policy) mayStore(request http.Header, f *fetched, d httpfield.Directives) bool {
+	mediaType, _, _ := strings.Cut(strings.ToLower(f.Header.Get("Content-Type")), ";")
+	switch mediaType = strings.TrimSpace(mediaType); {
+	case d.MustUnderstand && http.StatusText(f.StatusCode) == "",
+		d.NoStore && !d.MustUnderstand,
+		mediaType == "text/event-stream", mediaType == "multipart/x-mixed-replace":
+		return false
+	case p.private:
+		return true
+	case d.Private, request["Authorization"] != nil && !permitsAuthorization(d):
+		return false
+	}
+	return f.Header["Set-Cookie"] == nil ||
+		slices.Contains(d.PrivateFields, "Set-Cookie") || slices.Contains(d.NoCacheFields, "Set-Cookie")
+}
+
+// permitsAuthorization is section 3.5.
+func permitsAuthorization(d httpfield.Directives) bool {
+	return d.Public || d.MustRevalidate || d.SMaxAge.Set
+}
+
+// storedFields is section 3.1. A cookie is never replayed, since the client
+// may have a newer one by then.
+func (p policy) storedFields(h http.Header, d httpfield.Directives) http.Header {
+	h = h.Clone()
+	omit := append([]string{"Age", "Set-Cookie"}, d.NoCacheFields...)
+	if !p.private {
+		omit = append(omit, d.PrivateFields...)
+	}
+	for _, name := range omit {
+		delete(h, name)
+	}
+	return h
+}
+
+// vary returns the request fields that select the response (section 4.1): those
+// that it names, and those that origins act on and forget to name.
+func (p policy) vary(request, h http.Header) ([]string, bool) {
+	names, ok := httpfield.Vary(h["Vary"])
+	for name := range request {
+		if httpfield.Steers(name) {
+			names = append(names, name)
+		}
+	}
+	if h["Content-Encoding"] != nil {
+		names = append(names, "Accept-Encoding")
+	}
+	if p.private {
+		names = append(names, "Authorization")
+	}
+	slices.Sort(names)
+	return slices.Compact(names), ok
+}
+
+// surrogateKeys returns the response's tags. It reports false if there are
+// more than the cache can purge by.
+func surrogateKeys(h http.Header) ([]string, bool) {
+	tags := slices.Collect(httpfield.Members(h["Cache-Tag"]))
+	for _, line := range h["Surrogate-Key"] {
+		tags = append(tags, strings.Fields(line)...)
+	}
+	slices.Sort(tags)
+	tags = slices.Compact(tags)
+	return tags, len(tags) <= maxTags && !slices.ContainsFunc(tags, func(tag string) bool { return len(tag) > maxTagLen })
+}
+
+// initialAge is section 4.2.3. Date is rounded down, so its first second does
+// not count; if it did, max-age=1 would last half a second.
+func initialAge(f *fetched, date time.Time) time.Duration {
+	apparent := min(max(f.received.Sub(date), 0), httpfield.Forever) - time.Second
+	return max(apparent, httpfield.Age(f.Header["Age"])+f.received.Sub(f.sent))
+}
+
+// explicitLifetime is section 4.2.1. An invalid Expires is in the past.
+func (p policy) explicitLifetime(f *fetched, d httpfield.Directives, targeted bool, date time.Time) (time.Duration, bool) {
+	switch {
+	case d.SMaxAge.Set && !p.private:
+		return d.SMaxAge.Value, true
+	case d.MaxAge.Set:
+		return d.MaxAge.Value, true
+	case targeted || f.Header["Expires"] == nil:
+		return 0, false
+	}
+	if expires, ok := httpfield.Date(f.Header["Expires"], f.received); ok {
+		return expires.Sub(date), true
+	}
+	return 0, true
+}
+
+// guessLifetime is section 4.2.2. Nothing is guessed for a request with
+// credentials: an origin that says nothing may well have used them.
+func (p policy) guessLifetime(request http.Header, f *fetched, d httpfield.Directives, date time.Time) (time.Duration, bool) {
+	if !d.Public && (!heuristicStatus(f.StatusCode) || p.credentialed(request)) {
+		return 0, false
+	}
+	if p.defaultTTL > 0 && !serverError(f.StatusCode) {
+		return p.defaultTTL, true
+	}
+	if modified, ok := httpfield.Date(f.Header["Last-Modified"], f.received); ok {
+		return min(date.Sub(modified)/10, maxHeuristic), true
+	}
+	return 0, false
+}
+
+// setStaleWindows is section 4.2.4 and RFC 5861. Our own defaults apply only
+// to a response that was meant to be reused.
+func (p policy) setStaleWindows(r *response, d httpfield.Directives) {
+	if d.NoCache || d.MustRevalidate || !p.private && d.ProxyRevalidate {
+		return
+	}
+	if !p.private && (d.SMaxAge.Set || r.lifetime == 0) {
+		// s-maxage forbids stale answers too, but an origin that sends it with
+		// an explicit window has said what it wants.
+		p = policy{}
+	}
+	if r.lifetime == 0 {
+		p.staleWhileRevalidate = 0
+	}
+	r.whileRefreshing = d.StaleWhileRevalidate.Or(p.staleWhileRevalidate)
+	r.whileFailing = d.StaleIfError.Or(p.staleIfError)
+	r.whileDown = d.StaleIfError.Or(max(p.staleIfError, p.keep))
+}
+
+// heuristicStatus is the list of RFC 9110, section 15.1, less 206.
+func heuristicStatus(status int) bool {
+	switch status {
+	case 200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501:
+		return true
+	}
+	return false
+}
+
+func serverError(status int) bool { return status >= 500 && status <= 599 }
+
+// freshen returns the stored fields as updated by a 304 or a HEAD (section
+// 3.2). The fields that describe the stored bytes stay as they are.
+func freshen(stored, update http.Header) http.Header {
+	h := stored.Clone()
+	for name, values := range update {
+		switch name {
+		case "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Etag":
+		default:
+			h[name] = values
+		}
+	}
+	return h
+}
+
+// describes reports whether the answer to a HEAD is of the stored body
+// (section 4.3.5).
+func describes(head http.Header, stored *response) bool {
+	for _, name := range [...]string{"Etag", "Last-Modified", "Content-Length"} {
+		if head[name] != nil && !slices.Equal(head[name], stored.header[name]) {
+			return false
+		}
+	}
+	return true
+}

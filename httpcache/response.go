@@ -1,0 +1,156 @@
+package httpcache
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/spool"
+)
+
+const (
+	// markerTTL is how long a URL is remembered as one to ask for alone.
+	markerTTL = time.Minute
+	// maxTTL bounds how long a store keeps a response that claims to be fresh.
+	maxTTL = 365 * 24 * time.Hour
+	// instant is the TTL of a result that only its waiters may have.
+	instant = time.Microsecond
+
+	// A failure that repeats within failureMemory is served from the cache,
+	// for firstHold and then twice as long each time.
+	firstHold     = time.Second
+	maxHold       = 5 * time.Second
+	failureMemory = 10 * time.Second
+)
+
+// kind says what the cache holds for a URL. The numbers are stored.
+type kind uint8
+
+const (
+	reusable    kind = 1 // a response that answers other requests too
+	failure     kind = 2 // a 5xx, or an unreachable origin, that waiters share
+	validatable kind = 3 // a response that each request must revalidate for itself
+	unshared    kind = 4 // a marker: the last response was for its client alone
+	oversize    kind = 5 // a marker: the last body was too large or too slow
+)
+
+// response is the value that the cache holds for a key. Once a loader has
+// offered or returned it, only stamp changes.
+type response struct {
+	kind   kind
+	status int
+	header http.Header // without Age; every slice is full, so appending copies
+	body   []byte
+
+	age      time.Duration // when the load ended
+	lifetime time.Duration // the age up to which it is fresh
+	// How far past its lifetime it may be served: while it is refreshed, in
+	// place of a 5xx, and while the origin is unreachable.
+	whileRefreshing, whileFailing, whileDown time.Duration
+
+	public       bool // may answer a request with Authorization
+	credentialed bool // a marker that holds only for requests with credentials
+	unreachable  bool // a failure in which the origin sent nothing
+	failures     int  // in a row, this one included
+
+	vary    []string
+	variant httpfield.Variant
+	// generation names the keys of the URL's other variants. A refresh hands it
+	// on and a purge does not, which is how one purge reaches them all.
+	generation uint64
+
+	// These stay on the instance that loaded it.
+	tags   []string
+	stream *spool.Spool // in place of body, while that is arriving
+	err    error        // why the origin was unreachable
+	stamp  atomic.Pointer[stamp]
+}
+
+// stamp is the fields of a hit that change once a second.
+type stamp struct {
+	second      int64
+	age, status []string
+}
+
+// stampAt returns the Age and Cache-Status fields for a hit at the given age.
+func (r *response) stampAt(age time.Duration) *stamp {
+	second := int64(age / time.Second)
+	if s := r.stamp.Load(); s != nil && s.second == second {
+		return s
+	}
+	ttl := int64(r.lifetime/time.Second) - second
+	s := &stamp{
+		second: second,
+		age:    []string{strconv.FormatInt(second, 10)},
+		status: withStatus(r.header, "hit; ttl="+strconv.FormatInt(ttl, 10)),
+	}
+	r.stamp.Store(s)
+	return s
+}
+
+// withStatus returns h's Cache-Status field with this cache's member added
+// (RFC 9211).
+func withStatus(h http.Header, params string) []string {
+	return slices.Clip(slices.Concat(h["Cache-Status"], []string{"herdless; " + params}))
+}
+
+// matches reports whether the request selects this variant.
+func (r *response) matches(request http.Header) bool {
+	return len(r.vary) == 0 || httpfield.Select(request, r.vary) == r.variant
+}
+
+// solitary reports whether requests must go to the origin one by one.
+func (r *response) solitary() bool { return r.kind >= validatable }
+
+// setBody completes a response.
+func (r *response) setBody(body []byte) {
+	r.body = body
+	if hasBody(r.status) {
+		r.header["Content-Length"] = []string{strconv.Itoa(len(body))}
+	}
+}
+
+func hasBody(status int) bool {
+	return status >= http.StatusOK && status != http.StatusNoContent && status != http.StatusNotModified
+}
+
+// cacheLifetime puts HTTP freshness in the Cache's terms, so that the Cache
+// alone decides when to serve, refresh and load. An expired response is kept
+// for keep, to be revalidated.
+func (r *response) cacheLifetime(keep time.Duration) herdless.Lifetime {
+	switch {
+	case r.solitary():
+		life := herdless.Lifetime{TTL: markerTTL}
+		if r.kind == validatable {
+			life.Retain = keep
+		}
+		return life
+	case r.kind == failure:
+		return herdless.Lifetime{TTL: max(r.lifetime, instant), Retain: failureMemory}
+	}
+	// The windows open at the end of the lifetime, which may have passed.
+	overdue := max(r.age-r.lifetime, 0)
+	window := func(d time.Duration) time.Duration { return min(max(d-overdue, 0), maxTTL) }
+	return herdless.Lifetime{
+		TTL:                  min(max(r.lifetime-r.age, instant), maxTTL),
+		StaleWhileRevalidate: window(r.whileRefreshing),
+		StaleIfError:         window(r.whileDown),
+		Retain:               max(keep, failureMemory),
+	}
+}
+
+// weight estimates the bytes of memory that a response takes.
+func weight(key string, r *response) int64 {
+	const perResponse, perField = 768, 96
+	n := perResponse + len(key) + cap(r.body)
+	for name, values := range r.header {
+		for _, value := range values {
+			n += perField + len(name) + len(value)
+		}
+	}
+	return int64(n)
+}

@@ -1,0 +1,74 @@
+package httpcache
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+)
+
+// Transport returns a RoundTripper that puts the cache, as a shared one, in
+// front of next. A nil next is [http.DefaultTransport].
+func (c *Cache) Transport(next http.RoundTripper) http.RoundTripper {
+	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport)}
+}
+
+// PrivateTransport is like [Cache.Transport] for a client that acts for one
+// user. It also keeps responses marked private, ignores the directives meant
+// for shared caches, and serves what it has while the origin is unreachable.
+// Its responses are kept apart from the shared ones, and by Authorization.
+func (c *Cache) PrivateTransport(next http.RoundTripper) http.RoundTripper {
+	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport), private: true}
+}
+
+type transport struct {
+	cache   *Cache
+	next    http.RoundTripper
+	private bool
+}
+
+func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL == nil || req.Header == nil || req.URL.Opaque != "" {
+		return t.next.RoundTrip(req)
+	}
+	target := t.cache.target(req.URL.Scheme, cmp.Or(req.Host, req.URL.Host), req.URL)
+	x, bypass := t.cache.begin(req, target)
+	if x != nil && req.Body != nil && req.Body != http.NoBody {
+		x, bypass = nil, "bypass" // of unknown length
+	}
+	if x == nil {
+		resp, err := t.next.RoundTrip(req)
+		if err == nil && resp.Header != nil {
+			resp.Header["Cache-Status"] = withStatus(resp.Header, "fwd="+bypass)
+			t.cache.invalidateAfter(req, target, t.private, resp.StatusCode, resp.Header)
+		}
+		return resp, err
+	}
+
+	x.transport, x.private = t.next, t.private
+	a, err := x.resolve()
+	if err != nil {
+		return nil, err
+	}
+	if a.unreachable {
+		return nil, cmp.Or(a.err, errUnreachable)
+	}
+	resp, err := x.respond(a)
+	if err != nil {
+		return nil, err
+	}
+	resp.Header = resp.Header.Clone() // the caller may change it
+	resp.Status = strconv.Itoa(resp.StatusCode) + " " + http.StatusText(resp.StatusCode)
+	resp.Proto, resp.ProtoMajor, resp.ProtoMinor = "HTTP/1.1", 1, 1
+	if f := a.live; f != nil {
+		resp.TLS, resp.Uncompressed = f.TLS, f.Uncompressed
+	}
+	resp.Request = req
+	return resp, nil
+}
+
+// CloseIdleConnections lets [http.Client.CloseIdleConnections] reach next.
+func (t *transport) CloseIdleConnections() {
+	if next, ok := t.next.(interface{ CloseIdleConnections() }); ok {
+		next.CloseIdleConnections()
+	}
+}
