@@ -3,6 +3,7 @@ package sqlitestore_test
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -67,4 +68,20 @@ func BenchmarkNotice(b *testing.B) {
 		delays = append(delays, time.Since(start))
 	}
 	b.ReportMetric(slices.Max(delays).Seconds()*1000, "max-ms")
+}
+
+// BenchmarkCrowd has 256 callers fill one new key each, all at once.
+func BenchmarkCrowd(b *testing.B) {
+	s := open(b, tempPath(b))
+	for round := 0; b.Loop(); round++ {
+		var wg sync.WaitGroup
+		for i := range 256 {
+			wg.Go(func() {
+				if err := tryPut(s, fmt.Sprint(i, "-", round), kilobyte); err != nil {
+					b.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+	}
 }

@@ -57,7 +57,7 @@ func (s *Store) Subscribe(cache string, receive func(store.Notice)) (stop func()
 		f.subscribers = map[*subscriber]struct{}{}
 	}
 	f.subscribers[sub] = struct{}{}
-	f.nudge()
+	nudge(f.wake)
 	return func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -69,13 +69,6 @@ func (sub *subscriber) tell(state store.Event) {
 	if sub.state != state {
 		sub.state = state
 		sub.receive(store.Notice{Event: state})
-	}
-}
-
-func (f *feed) nudge() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -140,7 +133,7 @@ func (s *Store) follow() {
 			}
 			s.feed.tell(store.Listening, got.notices)
 			if len(got.notices) == pollRows {
-				s.feed.nudge()
+				nudge(s.feed.wake)
 			}
 			last, again = got.last, time.After(pollEvery)
 		}

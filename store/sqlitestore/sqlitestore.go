@@ -36,6 +36,7 @@ type Store struct {
 	log     *slog.Logger
 	writer  pool
 	readers pool
+	queue   queue
 	feed    feed
 
 	life       context.Context // ends at Close
@@ -99,7 +100,7 @@ func Open(path string, opts ...Option) (*Store, error) {
 	}
 
 	s := &Store{path: resolved, budget: budget, log: cmp.Or(o.logger, slog.Default()), writer: newPool(1), readers: newPool(readers)}
-	s.feed.wake = make(chan struct{}, 1)
+	s.queue.wake, s.feed.wake = make(chan struct{}, 1), make(chan struct{}, 1)
 	s.life, s.end = context.WithCancel(context.Background())
 
 	ctx, cancel := context.WithTimeout(s.life, patience)
@@ -110,6 +111,7 @@ func Open(path string, opts ...Option) (*Store, error) {
 		s.Close()
 		return nil, err
 	}
+	s.background.Go(s.keepWriting)
 	s.background.Go(s.keepTidy)
 	s.background.Go(s.follow)
 	return s, nil

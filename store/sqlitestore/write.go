@@ -15,13 +15,15 @@ import (
 // value's data, and its own copy of the data beside it.
 type change struct {
 	store.Step
+	from     string
 	name     []byte
 	data     []byte
 	tooLarge bool
+	result   *store.Result
 }
 
-func (s *Store) changeOf(cache string, step store.Step) change {
-	ch := change{Step: step, name: nameOf(cache, step.Key)}
+func (s *Store) changeOf(b store.Batch, step store.Step, result *store.Result) change {
+	ch := change{Step: step, from: b.From, name: nameOf(b.Cache, step.Key), result: result}
 	ch.Value.Data = nil
 	if ch.tooLarge = len(step.Value.Data) > s.budget.value; !ch.tooLarge && step.Op == store.Commit {
 		ch.data = bytes.Clone(step.Value.Data)
@@ -33,52 +35,18 @@ func (s *Store) changeOf(cache string, step store.Step) change {
 // cost counts the name thrice: in the row, in its index and in the notice.
 func (ch change) cost() int64 { return rowCost + dataCost(3*len(ch.name)+len(ch.data)) }
 
-// Apply implements [store.Store].
-func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
-	changes := make([]change, len(b.Steps))
-	for i, step := range b.Steps {
-		changes[i] = s.changeOf(b.Cache, step)
-	}
-	from, results := b.From, make([]store.Result, len(changes))
-
-	next := 0 // the steps before it are committed
-	err := s.run(ctx, s.writer, func(ctx context.Context, c *conn) error {
-		for next < len(changes) {
-			end, cost := next+1, baseCost+changes[next].cost()
-			for ; end < len(changes) && cost+changes[end].cost() <= s.budget.transaction; end++ {
-				cost += changes[end].cost()
-			}
-			err := s.write(ctx, c, cost, func() error { return s.takeAll(c, changes[next:end], from, results[next:end]) })
-			if err != nil {
-				return err
-			}
-			s.feed.nudge()
-			if next = end; next < len(changes) {
-				if err := s.interrupted(ctx); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return results, nil
-}
-
-func (s *Store) takeAll(c *conn, changes []change, from string, results []store.Result) error {
+func (s *Store) takeAll(c *conn, changes []change) error {
 	notified := false
-	for i, ch := range changes {
+	for _, ch := range changes {
 		row, err := c.find(ch.name)
 		if err != nil {
 			return err
 		}
-		if results[i], err = c.take(row, ch, from); err != nil {
+		if *ch.result, err = c.take(row, ch); err != nil {
 			return err
 		}
-		if event := ch.Op.Event(); event != 0 && results[i].Status == store.Done {
-			if err := c.notify(event, ch.name, from); err != nil {
+		if event := ch.Op.Event(); event != 0 && ch.result.Status == store.Done {
+			if err := c.notify(event, ch.name, ch.from); err != nil {
 				return err
 			}
 			notified = true
@@ -111,8 +79,8 @@ func has(r store.Record, id store.Token) bool {
 
 // take applies one step to its row. The clock is read under the write lock, so
 // steps are in the order of their times.
-func (c *conn) take(old row, ch change, from string) (store.Result, error) {
-	r, result := ch.Apply(old.Record, from, time.Now())
+func (c *conn) take(old row, ch change) (store.Result, error) {
+	r, result := ch.Apply(old.Record, ch.from, time.Now())
 	if result.Status != store.Done {
 		return result, nil
 	}
@@ -161,7 +129,7 @@ func (c *conn) save(id int64, name []byte, r store.Record, now time.Time) (int64
 func (s *Store) Clear(ctx context.Context, sw store.Sweep) (string, error) {
 	first, cursor := []byte(cmp.Or(sw.Cursor, string(nameOf(sw.Cache, "")))), ""
 	err := s.run(ctx, s.writer, func(ctx context.Context, c *conn) error {
-		defer s.feed.nudge()
+		defer nudge(s.feed.wake)
 		return s.write(ctx, c, s.budget.transaction, func() (err error) {
 			if cursor, err = c.clearPage(first, endOf(sw.Cache), s.budget.rows()); err != nil || cursor != "" {
 				return err
@@ -195,7 +163,7 @@ func (c *conn) clearPage(first, end []byte, size int64) (cursor string, err erro
 	for _, name := range names {
 		row, err := c.find(name)
 		if err == nil {
-			_, err = c.take(row, change{Step: store.Step{Op: store.Delete}, name: name}, "")
+			_, err = c.take(row, change{Step: store.Step{Op: store.Delete}, name: name})
 		}
 		if err != nil {
 			return "", err

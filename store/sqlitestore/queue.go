@@ -1,0 +1,155 @@
+package sqlitestore
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/herdless/herdless/store"
+)
+
+// queue holds the calls of Apply that wait for the writer. A transaction costs
+// several times as much as a step, so the steps of calls that wait together are
+// committed together.
+type queue struct {
+	wake chan struct{}
+
+	mu    sync.Mutex // guards calls
+	calls []*call    // oldest first
+}
+
+// call is one call of Apply. The writer owns it until it sends on done.
+type call struct {
+	changes []change // those that are not yet committed
+	done    chan error
+}
+
+// Apply implements [store.Store].
+func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
+	if err := s.interrupted(ctx); err != nil {
+		return nil, s.explain(err)
+	}
+	if len(b.Steps) == 0 {
+		return nil, nil
+	}
+	results := make([]store.Result, len(b.Steps))
+	c := &call{changes: make([]change, len(b.Steps)), done: make(chan error, 1)}
+	for i, step := range b.Steps {
+		c.changes[i] = s.changeOf(b, step, &results[i])
+	}
+	s.queue.add(c)
+	defer s.queue.remove(c)
+
+	var err error
+	select {
+	case err = <-c.done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-s.life.Done():
+		err = errClosed
+	}
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return results, nil
+}
+
+func (q *queue) add(c *call) {
+	q.mu.Lock()
+	q.calls = append(q.calls, c)
+	q.mu.Unlock()
+	nudge(q.wake)
+}
+
+func (q *queue) remove(c *call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if i := slices.Index(q.calls, c); i >= 0 {
+		q.calls = slices.Delete(q.calls, i, i+1)
+	}
+}
+
+func nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// group is the content of one transaction: the next changes of some calls.
+type group struct {
+	calls   []*call
+	changes []change
+	cost    int64
+}
+
+// next returns the oldest changes, up to the given cost but at least one.
+func (q *queue) next(limit int64) group {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	g := group{cost: baseCost}
+	for _, c := range q.calls {
+		for i, ch := range c.changes {
+			if len(g.changes) > 0 && g.cost+ch.cost() > limit {
+				return g
+			}
+			if i == 0 {
+				g.calls = append(g.calls, c)
+			}
+			g.changes, g.cost = append(g.changes, ch), g.cost+ch.cost()
+		}
+	}
+	return g
+}
+
+// settle answers the calls that the group's transaction has completed or failed.
+func (g group) settle(err error) {
+	left := len(g.changes)
+	for _, c := range g.calls {
+		n := min(left, len(c.changes))
+		if c.changes, left = c.changes[n:], left-n; err != nil || len(c.changes) == 0 {
+			c.changes = nil
+			c.done <- err
+		}
+	}
+}
+
+// keepWriting commits the queued steps until Close.
+func (s *Store) keepWriting() {
+	for {
+		select {
+		case <-s.queue.wake:
+		case <-s.life.Done():
+			return
+		}
+		// Other processes poll for the write lock, so they need to find it free now and then.
+		const turn, pause = 8 * time.Millisecond, time.Millisecond
+		for since := time.Now(); s.writeNext(); {
+			if time.Since(since) > turn {
+				time.Sleep(pause)
+				since = time.Now()
+			}
+		}
+	}
+}
+
+// writeNext commits one group, and reports whether there was one.
+func (s *Store) writeNext() bool {
+	g := s.queue.next(s.budget.transaction)
+	if len(g.changes) == 0 {
+		return false
+	}
+	seat := <-s.writer
+	defer func() { s.writer <- seat }()
+	err := s.serve(s.life, seat, false, func(ctx context.Context, c *conn) error {
+		// While the file is locked, calls come and give up.
+		if g = s.queue.next(s.budget.transaction); len(g.changes) == 0 {
+			return nil
+		}
+		return s.write(ctx, c, g.cost, func() error { return s.takeAll(c, g.changes) })
+	})
+	g.settle(err)
+	nudge(s.feed.wake)
+	return true
+}
