@@ -47,10 +47,8 @@ func Cluster(tb testing.TB, args ...string) *RedisCluster {
 	for _, server := range c.Primaries {
 		c.introduce(server)
 	}
-	for _, node := range c.nodes {
-		eventually(tb, "the cluster is up", func() bool {
-			return strings.Contains(node.ClusterInfo(context.Background()).Val(), "cluster_state:ok")
-		})
+	for _, server := range c.Primaries {
+		c.awaitInfo(server, "cluster_state:ok")
 	}
 	return c
 }
@@ -128,9 +126,7 @@ func (c *RedisCluster) AddPrimary() int {
 	server := c.startNode()
 	c.introduce(server)
 	c.Primaries = append(c.Primaries, server)
-	eventually(c.tb, "the new primary is up", func() bool {
-		return strings.Contains(c.nodes[server].ClusterInfo(context.Background()).Val(), "cluster_state:ok")
-	})
+	c.awaitInfo(server, "cluster_state:ok")
 	return len(c.Primaries) - 1
 }
 
@@ -139,8 +135,10 @@ func (c *RedisCluster) AddReplica(i int) *Server {
 	c.tb.Helper()
 	replica := c.startNode()
 	c.introduce(replica)
+	c.awaitInfo(replica, "cluster_slots_ok:16384") // it can take over only the slots that it knows of
 	c.do(replica, "cluster", "replicate", c.nodes[c.Primaries[i]].id)
 	awaitReplication(replica)
+	c.meet(replica)
 	c.awaitRole(replica, "slave")
 	return replica
 }
@@ -149,7 +147,21 @@ func (c *RedisCluster) AddReplica(i int) *Server {
 // must be running and becomes its replica.
 func (c *RedisCluster) Failover(i int, replica *Server) {
 	c.tb.Helper()
-	c.do(replica, "cluster", "failover")
+	eventually(c.tb, "the replica has a link to its primary", func() bool {
+		return c.nodes[replica].ClusterFailover(context.Background()).Err() == nil
+	})
+	c.awaitRole(replica, "master")
+	c.Primaries[i] = replica
+}
+
+// KillPrimary kills the primary with the index i, and has its replica take over
+// at once. The other nodes go on listing the dead one.
+func (c *RedisCluster) KillPrimary(i int, replica *Server) {
+	c.tb.Helper()
+	c.Primaries[i].Kill()
+	delete(c.nodes, c.Primaries[i])
+	c.awaitEpochs(replica)
+	c.do(replica, "cluster", "failover", "takeover")
 	c.awaitRole(replica, "master")
 	c.Primaries[i] = replica
 }
@@ -176,17 +188,32 @@ func (c *RedisCluster) startNode() *Server {
 // introduce has a node meet all others, and waits until they know each other.
 func (c *RedisCluster) introduce(server *Server) {
 	c.tb.Helper()
+	c.meet(server)
+	for other, node := range c.nodes {
+		eventually(c.tb, "the nodes have met", func() bool {
+			return c.describe(other, c.nodes[server].id) != nil && c.describe(server, node.id) != nil
+		})
+	}
+	c.meet(server)
+}
+
+// meet has a node exchange messages with all others. Between nodes that know
+// each other, that spreads slots and roles without the wait for gossip.
+func (c *RedisCluster) meet(server *Server) {
+	c.tb.Helper()
 	for other, node := range c.nodes {
 		if other != server {
 			c.do(server, "cluster", "meet", "127.0.0.1", other.Port, node.busPort)
 			c.do(other, "cluster", "meet", "127.0.0.1", server.Port, c.nodes[server].busPort)
 		}
 	}
-	for other, node := range c.nodes {
-		eventually(c.tb, "the nodes have met", func() bool {
-			return c.describe(other, c.nodes[server].id) != nil && c.describe(server, node.id) != nil
-		})
-	}
+}
+
+func (c *RedisCluster) awaitInfo(server *Server, text string) {
+	c.tb.Helper()
+	eventually(c.tb, server.Addr+" reports "+text, func() bool {
+		return strings.Contains(c.nodes[server].ClusterInfo(context.Background()).Val(), text)
+	})
 }
 
 func (c *RedisCluster) awaitRole(server *Server, role string) {
@@ -203,6 +230,9 @@ func (c *RedisCluster) awaitRole(server *Server, role string) {
 func (c *RedisCluster) awaitEpochs(observer *Server) {
 	c.tb.Helper()
 	for _, server := range c.Primaries {
+		if c.nodes[server] == nil { // killed
+			continue
+		}
 		id := c.nodes[server].id
 		eventually(c.tb, "the epochs have spread", func() bool {
 			own, seen := c.describe(server, id), c.describe(observer, id)

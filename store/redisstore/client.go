@@ -11,6 +11,7 @@ import (
 // clusterClient is a [redis.ClusterClient], or a type that embeds one.
 type clusterClient interface {
 	Options() *redis.ClusterOptions
+	ReloadState(ctx context.Context)
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
 	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
 }
@@ -28,9 +29,11 @@ func (s *Store) adopt(client redis.UniversalClient) error {
 		return errRing
 	case loneClient:
 		s.database = c.Options().DB
+		s.pipe.caches = c.Options().ClientSideCacheConfig != nil || c.Options().ClientSideCache != nil
 		s.pipe.client, s.pipe.punctual = withDeadlines(client, 0)
 	case clusterClient:
 		s.cluster, s.clocks.cluster, s.pipe.cluster = c, c, true
+		s.pipe.caches = c.Options().ClientSideCacheConfig != nil
 		s.readsReplicas = c.Options().ReadOnly
 	default:
 		return fmt.Errorf("cannot use a client of type %T: pass a *redis.Client or a *redis.ClusterClient", client)
@@ -81,6 +84,15 @@ func errand[T any](ctx context.Context, limit chan struct{}, work func() (T, err
 		return result, err
 	case <-ctx.Done():
 		return zero, ctx.Err()
+	}
+}
+
+// suspectFailover forgets what would be wrong if a server had been replaced. A
+// Cluster client, left to itself, keeps trying a dead primary for a minute.
+func (s *Store) suspectFailover() {
+	s.clocks.forget()
+	if s.cluster != nil && !s.closed.Load() {
+		s.cluster.ReloadState(context.Background()) // returns at once
 	}
 }
 

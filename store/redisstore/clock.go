@@ -110,7 +110,6 @@ func (c *clocks) ask(ctx context.Context, key string) *redis.StringSliceCmd {
 	return redis.NewStringSliceCmd(ctx, "eval", timeSource, "1", key)
 }
 
-// forget drops every estimate, after a sign that a server may have been replaced.
 func (c *clocks) forget() {
 	c.nodes.Clear()
 	c.lone.mu.Lock()

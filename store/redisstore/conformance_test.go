@@ -1,22 +1,55 @@
 package redisstore_test
 
 import (
+	"os"
+	"regexp"
+	"strings"
 	"testing"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/herdless/herdless/internal/testserver"
 	"github.com/herdless/herdless/store"
-	"github.com/herdless/herdless/store/redisstore"
 	"github.com/herdless/herdless/store/storetest"
 )
 
-func TestConformance(t *testing.T) {
+func conforms(t *testing.T, url string) {
+	t.Helper()
+	storetest.Run(t, func(t *testing.T) store.Store { return open(t, url).Store })
+}
+
+func TestConformsOnAUsersClient(t *testing.T) {
+	t.Parallel()
 	server := testserver.Redis(t)
 	storetest.Run(t, func(t *testing.T) store.Store {
-		s, err := redisstore.Open(server.URL())
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { s.Close() })
-		return s
+		return wrap(t, redis.NewClient(&redis.Options{Addr: server.Addr})).Store
 	})
+}
+
+func TestConformsWithTheDocumentedACL(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t)
+	grantDocumentedACL(t, server)
+	conforms(t, "redis://herdless:secret@"+server.Addr+"/3")
+	wantNoDenials(t, server)
+}
+
+// grantDocumentedACL runs the ACL SETUSER command of the manual.
+func grantDocumentedACL(t *testing.T, server *testserver.Server) {
+	t.Helper()
+	manual, err := os.ReadFile("../../docs/redis.md")
+	must(t, err)
+	var command []any
+	for word := range strings.FieldsSeq(string(regexp.MustCompile("ACL SETUSER [^`]*").Find(manual))) {
+		command = append(command, word)
+	}
+	must(t, server.Client().Do(t.Context(), command...).Err())
+}
+
+func wantNoDenials(t *testing.T, server *testserver.Server) {
+	t.Helper()
+	denials, err := server.Client().Do(t.Context(), "acl", "log").Slice()
+	if err != nil || len(denials) > 0 {
+		t.Errorf("ACL LOG = %v, %v; want it empty", denials, err)
+	}
 }

@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -52,11 +51,11 @@ func (s *Store) publish(ctx context.Context, channel string, notices ...string) 
 	for i, notice := range notices {
 		cmds[i] = redis.NewIntCmd(ctx, "publish", channel, notice)
 	}
-	if err := s.run(ctx, cmds...); !refused(err) {
+	if err := s.run(ctx, cmds...); !forbidden(err) {
 		return err
 	}
 	err := s.run(ctx, redis.NewStatusCmd(ctx, "set", s.muteKey(), "1", "px", muteLife.Milliseconds()))
-	if err != nil && !refused(err) {
+	if err != nil && !forbidden(err) && !redis.IsOOMError(err) {
 		return err
 	}
 	s.warned.Store(&began)
@@ -80,8 +79,7 @@ func (s *Store) run(ctx context.Context, cmds ...redis.Cmder) error {
 	return firstError(cmds)
 }
 
-// refused reports whether the error is a server's answer.
-func refused(err error) bool {
-	_, ok := errors.AsType[redis.Error](err)
-	return ok
+// forbidden reports whether the server will never take the command from us.
+func forbidden(err error) bool {
+	return redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command")
 }

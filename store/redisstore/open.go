@@ -44,6 +44,8 @@ const (
 	openProtocol = 2
 	openRetries  = 1
 	openDialTime = 5 * time.Second
+
+	openPipelinePool = -1 // none, so a first herd finds the probes' connection ready
 )
 
 func openClient(url string) (redis.UniversalClient, error) {
@@ -69,6 +71,7 @@ func openLone(a address) (redis.UniversalClient, error) {
 	o.Username, o.Password = a.username, a.password
 	o.Protocol, o.MaxRetries = cmp.Or(o.Protocol, openProtocol), cmp.Or(o.MaxRetries, openRetries)
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
+	o.PipelinePoolSize = cmp.Or(o.PipelinePoolSize, openPipelinePool)
 	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return redis.NewClient(o), nil
@@ -87,6 +90,7 @@ func openSentinel(a address) (redis.UniversalClient, error) {
 	o.SentinelUsername, o.SentinelPassword = a.sentinelUsername, a.sentinelPassword
 	o.Protocol, o.MaxRetries = cmp.Or(o.Protocol, openProtocol), cmp.Or(o.MaxRetries, openRetries)
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
+	o.PipelinePoolSize = cmp.Or(o.PipelinePoolSize, openPipelinePool)
 	o.DialerRetries = cmp.Or(o.DialerRetries, 1)
 	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
 	return redis.NewFailoverClient(o), nil
@@ -101,6 +105,7 @@ func openCluster(a address) (redis.UniversalClient, error) {
 	o.Username, o.Password = a.username, a.password
 	o.Protocol = cmp.Or(o.Protocol, openProtocol)
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
+	o.PipelinePoolSize = cmp.Or(o.PipelinePoolSize, openPipelinePool)
 	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return redis.NewClusterClient(o), nil

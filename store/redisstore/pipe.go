@@ -42,6 +42,7 @@ type pipe struct {
 	client   redis.UniversalClient
 	punctual bool // the client obeys deadlines, so a caller can use it directly
 	cluster  bool // keys cannot share a command
+	caches   bool // the client keeps replies, which may be older than an invalidation
 
 	mu    sync.Mutex // guards the fields below
 	queue []*call    // if not empty, a trip is under way and will look at it
@@ -195,6 +196,9 @@ func (p *pipe) reads(ctx context.Context, calls []*call) (cmds []redis.Cmder) {
 
 // send runs the commands and leaves every error in them.
 func (p *pipe) send(ctx context.Context, cmds []redis.Cmder) {
+	if p.caches {
+		ctx = redis.WithoutCache(ctx)
+	}
 	var err error
 	if len(cmds) == 1 {
 		err = p.client.Process(ctx, cmds[0])

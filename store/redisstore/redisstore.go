@@ -129,7 +129,7 @@ func (s *Store) explain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	s.clocks.forget()
+	s.suspectFailover()
 	// A socket can notice the deadline before the context does.
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) && !errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("herdless: redis: %w: %w", context.DeadlineExceeded, err)

@@ -4,30 +4,18 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"hash/fnv"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/herdless/herdless/store"
 )
 
-const (
-	pageSize = 256 // keys that one SCAN looks at
-
-	// A key that moves from a primary not yet scanned to one already scanned
-	// escapes that pass over a Cluster. So a pass during which slots moved is
-	// followed by another, up to this many: resharding can go on for hours, but
-	// it moves each key once.
-	maxPasses = 3
-)
+const pageSize = 256 // keys that one SCAN looks at
 
 var (
-	errBadCursor   = errors.New("the cursor is not one that Clear returned")
-	errHiddenKeys  = errors.New("a slot is moving to a node that has no slots yet and cannot be scanned: try again")
-	errNoPrimaries = errors.New("the cluster has no primaries")
+	errBadCursor = errors.New("the cursor is not one that Clear returned")
 
 	globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 )
@@ -127,108 +115,4 @@ func scanServer(ctx context.Context, client redis.UniversalClient, prefix string
 	slices.Sort(keys)
 	at.Cursor = cursor
 	return page{keys: slices.Compact(keys), next: at, last: cursor == 0}, err
-}
-
-func scanCluster(ctx context.Context, cluster clusterClient, prefix string, at position) (page, error) {
-	nodes, err := primaries(ctx, cluster)
-	if err != nil {
-		return page{}, err
-	}
-	if at.Node == "" {
-		now, err := readLayout(ctx, nodes)
-		if err != nil {
-			return page{}, err
-		}
-		at.Node, at.Layout = nodes[0].addr, now.hash
-	}
-	i := slices.IndexFunc(nodes, func(n primary) bool { return n.addr == at.Node })
-	if i < 0 { // it failed over or left, so this pass does not count
-		return page{next: position{Pass: at.Pass}}, nil
-	}
-	p, err := scanServer(ctx, nodes[i].client, prefix, at)
-	if err != nil || !p.last {
-		return p, err
-	}
-	if i+1 < len(nodes) {
-		p.next.Node, p.last = nodes[i+1].addr, false
-		return p, nil
-	}
-
-	now, err := readLayout(ctx, nodes)
-	switch {
-	case err != nil:
-		return page{}, err
-	case now.hash == at.Layout && !now.moving:
-	case at.Pass+1 < maxPasses:
-		p.next, p.last = position{Pass: at.Pass + 1}, false
-	case now.hidden:
-		return page{}, errHiddenKeys
-	}
-	return p, nil
-}
-
-type primary struct {
-	addr   string
-	client redis.UniversalClient
-}
-
-// primaries returns the nodes that have slots, in the order of their addresses.
-func primaries(ctx context.Context, cluster clusterClient) ([]primary, error) {
-	var (
-		mu    sync.Mutex
-		nodes []primary
-	)
-	err := cluster.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
-		client, _ := withDeadlines(node, 0)
-		mu.Lock()
-		defer mu.Unlock()
-		nodes = append(nodes, primary{node.Options().Addr, client})
-		return nil
-	})
-	if err == nil && len(nodes) == 0 {
-		err = errNoPrimaries
-	}
-	slices.SortFunc(nodes, func(a, b primary) int { return strings.Compare(a.addr, b.addr) })
-	return nodes, err
-}
-
-// layout sums up who has which slots.
-type layout struct {
-	hash   uint64 // changes when a slot changes hands, even if it comes back
-	moving bool   // a slot is on its way, or may be
-	hidden bool   // to a node that is not among the primaries
-}
-
-func readLayout(ctx context.Context, nodes []primary) (layout, error) {
-	var (
-		l            layout
-		ids, targets []string
-	)
-	hash := fnv.New64a()
-	for _, node := range nodes {
-		table, err := node.client.ClusterNodes(ctx).Result()
-		if refused(err) {
-			return layout{moving: true}, nil
-		} else if err != nil {
-			return layout{}, err
-		}
-		// Only a node's own line shows its migrations:
-		// id address flags primary ping pong epoch link slot... [slot->-id]...
-		for line := range strings.Lines(table) {
-			fields := strings.Fields(line)
-			if len(fields) < 8 || !strings.Contains(fields[2], "myself") {
-				continue
-			}
-			ids = append(ids, fields[0])
-			hash.Write([]byte(fields[0] + strings.Join(fields[6:], " ")))
-			for _, slot := range fields[8:] {
-				l.moving = l.moving || strings.HasPrefix(slot, "[")
-				if _, target, ok := strings.Cut(strings.TrimSuffix(slot, "]"), "->-"); ok {
-					targets = append(targets, target)
-				}
-			}
-		}
-	}
-	l.hash, l.hidden = hash.Sum64(), len(without(targets, ids)) > 0
-	return l, nil
 }

@@ -147,9 +147,10 @@ if status == DONE then
     -- A script that has written once may go on when memory is full, and
     -- PEXPIREAT is never refused: so invalidations always get through.
     local at = string.format('%d', last / 1000 + 1)
-    if patch or not grows then call('PEXPIREAT', key, at) end
+    if not grows then call('PEXPIREAT', key, at) end
     if patch then
       call('SETRANGE', key, '0', head .. list)
+      if grows then call('PEXPIREAT', key, at) end
     else
       call('SET', key, head .. list .. gap .. data, 'PXAT', at)
     end

@@ -50,7 +50,7 @@ func listen(ctx context.Context, l *listener, changed <-chan struct{}) {
 	s.end = func() {
 		l.during(ctx, func() {
 			cancel()
-			l.store.clocks.forget()
+			l.store.suspectFailover()
 			l.deafen()
 		})
 	}
@@ -62,6 +62,8 @@ func listen(ctx context.Context, l *listener, changed <-chan struct{}) {
 		case <-changed:
 		case <-time.After(probeInterval):
 		case <-s.confirmed: // the client has reconnected without a word
+			return
+		case <-s.echoed: // or has sent a probe twice, and the next would prove nothing
 			return
 		case <-ctx.Done():
 			return

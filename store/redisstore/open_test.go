@@ -1,0 +1,103 @@
+package redisstore_test
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/store"
+	"github.com/herdless/herdless/store/redisstore"
+)
+
+// certificate writes out the self-signed certificate that httptest carries.
+func certificate(t *testing.T, dir string) (certFile, keyFile string) {
+	t.Helper()
+	server := httptest.NewTLSServer(nil)
+	server.Close()
+	pair := server.TLS.Certificates[0]
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	must(t, err)
+	certFile, keyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
+	must(t, os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}), 0o600))
+	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	return certFile, keyFile
+}
+
+func TestURLs(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	socket, tlsPort := filepath.Join(dir, "s"), strconv.Itoa(testserver.FreePort(t))
+	cert, key := certificate(t, dir)
+	server := testserver.Redis(t, "--unixsocket", socket,
+		"--tls-port", tlsPort, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no")
+	must(t, server.Client().Do(t.Context(), "acl", "setuser", "app", "on", ">p@ss/w:rd", "~*", "&*", "+@all").Err())
+	must(t, server.Client().ConfigSet(t.Context(), "requirepass", "plain").Err())
+	admin := wrap(t, redis.NewClient(&redis.Options{Addr: server.Addr, Password: "plain", DB: 5}))
+
+	const user = "app:p%40ss%2Fw:rd@"
+	for i, url := range []string{
+		"redis://:plain@" + server.Addr + "/5",
+		"valkey://" + user + server.Addr + "/5/",
+		" REDIS://" + server.Addr + "?db=5&password=plain&pool_size=3\r\n",
+		"rediss://" + user + "127.0.0.1:" + tlsPort + "/5?skip_verify=true",
+		"valkeys://" + user + "127.0.0.1:" + tlsPort + "/5?skip_verify=true",
+		"unix://" + user + socket + "?db=5",
+	} {
+		h := open(t, url)
+		e := h.listen(cache)
+		e.await(store.Listening, "")
+		h.put(url, strconv.Itoa(i))
+		admin.wantData(strconv.Itoa(i), url)
+		e.hears(admin)
+	}
+
+	if _, err := open(t, "rediss://"+user+"127.0.0.1:"+tlsPort).tryRead("k"); err == nil || !strings.Contains(err.Error(), "certificate") {
+		t.Errorf("Read from an unknown authority: %v, want it refused", err)
+	}
+}
+
+func TestABadURLIsExplainedWithoutItsPassword(t *testing.T) {
+	t.Parallel()
+	for url, want := range map[string]string{
+		"":                                            "must start with redis://",
+		"user:hunter2@host:6379":                      "must start with redis://",
+		"http://user:hunter2@host":                    "must start with redis://",
+		"redis+ring://:hunter2@host":                  "must start with redis://",
+		"redis://user:hunter2":                        "host is malformed",
+		"redis://:hunter2@host:99999":                 "host is malformed",
+		"redis+cluster://:hunter2@a,,b":               "host is malformed",
+		"redis://user:hunter2%zz@host":                "percent-encode",
+		"redis://user:hunter2 x@host":                 "percent-encode",
+		"redis://user:123/hunter2@host":               "percent-encode",
+		"redis://user:123?hunter2@host":               "percent-encode",
+		"redis://user:123#hunter2@host":               "percent-encode",
+		"redis://host?password=a&hunter2":             "percent-encode",
+		"redis://host?password=hunter2%":              "percent-encode",
+		"redis://:hunter2@host/one":                   "database must be a number",
+		"redis://:hunter2@host/-1":                    "database must be a number",
+		"redis://:hunter2@host?pool=3":                "unexpected option: pool",
+		"redis://:hunter2@a,b":                        "several hosts",
+		"redis+cluster://:hunter2@a,b/1":              "only database 0",
+		"redis+sentinel://:hunter2@a,b":               "name the primary",
+		"redis+sentinel://a/m?replica_only=true":      "only the primary",
+		"redis+cluster://a?sentinel_password=hunter2": "parameter is unknown",
+		"unix://:hunter2@run/redis.sock":              "must be absolute",
+		"unix://":                                     "socket path",
+	} {
+		s, err := redisstore.Open(url)
+		if err == nil {
+			s.Close()
+			t.Errorf("Open(%q) succeeded", url)
+		} else if text := err.Error(); !strings.HasPrefix(text, "herdless: ") || !strings.Contains(text, want) || strings.Contains(text, "hunter2") {
+			t.Errorf("Open(%q): %v; want %q and no password", url, err, want)
+		}
+	}
+}
