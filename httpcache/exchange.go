@@ -24,8 +24,7 @@ type exchange struct {
 	cache   *Cache
 	req     *http.Request // for the client's goroutine; others use snapshot
 	target  target
-	wants   httpfield.Directives // the request's Cache-Control
-	arrived time.Time            // set if wants is
+	wants   *wants
 	private bool
 
 	// The origin is one of these.
@@ -40,6 +39,15 @@ type exchange struct {
 	spare    *fetched            // fetched outside a load, for the loader of spareKey
 	spareKey string
 }
+
+// wants is a request's Cache-Control.
+type wants struct {
+	httpfield.Directives
+	arrived time.Time
+}
+
+// noWants is shared, and never changes.
+var noWants wants
 
 type exchangeKey struct{}
 
@@ -66,9 +74,9 @@ func (c *Cache) begin(req *http.Request, t target) (x *exchange, bypass string) 
 			return nil, "bypass"
 		}
 	}
-	x = &exchange{Context: req.Context(), cache: c, target: t, req: req}
+	x = &exchange{Context: req.Context(), cache: c, target: t, req: req, wants: &noWants}
 	if lines := h["Cache-Control"]; lines != nil && !c.ignoreRequests {
-		x.wants, x.arrived = httpfield.CacheControl(lines), time.Now()
+		x.wants = &wants{httpfield.CacheControl(lines), time.Now()}
 	}
 	return x, ""
 }
@@ -158,12 +166,12 @@ func (x *exchange) read(key string, maxAge time.Duration) (e herdless.Entry[*res
 // that the Cache would serve. A reload is collapsed like any other load, so no
 // directive is a way to stampede the origin.
 func (x *exchange) accepts(e herdless.Entry[*response]) bool {
-	r, wants := e.Value, &x.wants
+	r, wants := e.Value, x.wants
 	age := r.age + e.Age
 	switch {
-	case x.arrived.IsZero(), r.kind == failure:
+	case wants == &noWants, r.kind == failure:
 		return true
-	case e.Source == herdless.FromOrigin, e.Age <= time.Since(x.arrived):
+	case e.Source == herdless.FromOrigin, e.Age <= time.Since(wants.arrived):
 		return true // it is the load that the request waited for
 	case wants.NoCache, wants.MaxAge.Set && age > wants.MaxAge.Value:
 		return false

@@ -1,0 +1,160 @@
+package proxy
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+)
+
+// Admin describes the admin listener.
+type Admin struct {
+	Token              string
+	Ready              func() bool
+	Metrics, Dashboard http.Handler
+}
+
+// CheckAdmin refuses an admin listener that others could reach without a token.
+func CheckAdmin(addr net.Addr, token string) error {
+	if tcp, ok := addr.(*net.TCPAddr); token == "" && (!ok || !tcp.IP.IsLoopback()) {
+		return errors.New("herdless: --admin is not on loopback, so it needs --admin-token (or HERDLESS_ADMIN_TOKEN)")
+	}
+	return nil
+}
+
+// AdminHandler returns the handler of the admin listener.
+func (p *Proxy) AdminHandler(admin Admin) http.Handler {
+	guarded := http.NewServeMux()
+	guarded.HandleFunc("POST /purge", p.purge)
+	guarded.Handle("GET /metrics", admin.Metrics)
+	guarded.Handle("GET /dashboard/", admin.Dashboard)
+	guarded.Handle("GET /{$}", http.RedirectHandler("dashboard/", http.StatusFound))
+
+	// Probes carry no token, and these two tell nothing.
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !admin.Ready() {
+			http.Error(w, "warming", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	mux.HandleFunc("/", func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("Cache-Control", "no-store")
+		switch {
+		case crossSite(req):
+			http.Error(w, "herdless: requests from other sites are refused", http.StatusForbidden)
+		case admin.Token == "" && !loopbackHost(req.Host):
+			// A page can point its own name at 127.0.0.1, and is then no other site.
+			http.Error(w, "herdless: without --admin-token, Host must be localhost or a loopback address", http.StatusForbidden)
+		case admin.Token != "" && !hasToken(req, admin.Token):
+			w.Header()["Www-Authenticate"] = []string{`Basic realm="herdless"`, `Bearer realm="herdless"`}
+			http.Error(w, "herdless: send the admin token as a bearer token, or as the password", http.StatusUnauthorized)
+		default:
+			guarded.ServeHTTP(w, req)
+		}
+	})
+	return mux
+}
+
+// crossSite reports whether a browser sent the request for another origin's
+// page. Unlike http.CrossOriginProtection it covers GET, since keys are secrets.
+func crossSite(req *http.Request) bool {
+	if site := req.Header.Get("Sec-Fetch-Site"); site != "" {
+		return site != "same-origin" && site != "none"
+	}
+	origin := req.Header.Get("Origin")
+	u, err := url.Parse(origin)
+	return origin != "" && (err != nil || u.Host != req.Host)
+}
+
+func loopbackHost(host string) bool {
+	name := (&url.URL{Host: host}).Hostname()
+	ip, err := netip.ParseAddr(name)
+	return strings.EqualFold(name, "localhost") || err == nil && ip.IsLoopback()
+}
+
+func hasToken(req *http.Request, token string) bool {
+	_, given, ok := req.BasicAuth()
+	if scheme, rest, _ := strings.Cut(req.Header.Get("Authorization"), " "); !ok && strings.EqualFold(scheme, "Bearer") {
+		given = rest
+	}
+	a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(token))
+	return subtle.ConstantTimeCompare(a[:], b[:]) == 1
+}
+
+// purge takes url, tag and all=true, in the query or as a form.
+func (p *Proxy) purge(w http.ResponseWriter, req *http.Request) {
+	urls, tags, all, err := p.parsePurge(w, req)
+	if err != nil {
+		http.Error(w, "herdless: "+err.Error(), http.StatusBadRequest)
+		return
+	}
+	if all {
+		err = p.cache.PurgeAll(req.Context())
+	}
+	if len(urls) > 0 {
+		err = errors.Join(err, p.cache.Purge(req.Context(), urls...))
+	}
+	if len(tags) > 0 {
+		err = errors.Join(err, p.cache.PurgeTags(req.Context(), tags...))
+	}
+	if err != nil {
+		p.cfg.Logger.Warn("a purge may not have reached the fleet", "error", err)
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	p.cfg.Logger.Info("purged", "urls", len(urls), "tags", tags, "all", all)
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintf(w, `{"urls":%d,"tags":%d,"all":%t}`+"\n", len(urls), len(tags), all)
+}
+
+func (p *Proxy) parsePurge(w http.ResponseWriter, req *http.Request) (urls, tags []string, all bool, err error) {
+	req.Body = http.MaxBytesReader(w, req.Body, 1<<20)
+	if err := req.ParseForm(); err != nil {
+		return nil, nil, false, fmt.Errorf("the parameters do not parse: %w", err)
+	}
+	for name, values := range req.Form {
+		for _, value := range values {
+			switch {
+			case name == "url":
+				u, err := p.pageURL(value)
+				if err != nil {
+					return nil, nil, false, fmt.Errorf("url %w", err)
+				}
+				urls = append(urls, u.String())
+			case name == "tag" && value != "":
+				tags = append(tags, value)
+			case name == "all" && value == "true":
+				all = true
+			default:
+				// Most likely the rest of a URL's query, so the wrong URL would go.
+				return nil, nil, false, fmt.Errorf("%.80q is not url=URL, tag=TAG or all=true; write & in a URL as %%26", name+"="+value)
+			}
+		}
+	}
+	if len(req.Form) == 0 {
+		return nil, nil, false, errors.New("say what to purge: url=URL, tag=TAG or all=true")
+	}
+	return urls, tags, all, nil
+}
+
+// pageURL returns the URL under which a page is cached, given its address as
+// clients know it, or just its path.
+func (p *Proxy) pageURL(raw string) (*url.URL, error) {
+	u, err := parsePage(raw)
+	if err != nil {
+		return nil, err
+	}
+	if u.Scheme == "https" {
+		u.Host = strings.TrimSuffix(u.Host, ":443")
+	}
+	u.Scheme, u.Host = "http", p.site(u.Host)
+	return u, nil
+}
