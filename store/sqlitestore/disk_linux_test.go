@@ -9,7 +9,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/store"
 )
 
@@ -167,5 +169,39 @@ func TestFileIsMadeOnceTheDiskRecovers(t *testing.T) {
 		}
 		d.free()
 		d.wantRecovery(s)
+	})
+}
+
+func TestCacheOnAFullDiskReadsOnAndReplaysItsInvalidations(t *testing.T) {
+	onSmallDisk(t, func(d disk) {
+		first := launch(t, d.path, originOf("old"), time.Hour)
+		first.get("kept")
+		first.get("invalidated")
+		first.quit()
+		d.fill()
+
+		o := originOf("new")
+		a := launch(t, d.path, o, time.Hour)
+		for i := range 10 {
+			if key := fmt.Sprint(i); a.get(key).Value != "new" || a.get(key).Source != herdless.FromLocal {
+				t.Errorf("the miss of %s is not loaded and kept in memory", key)
+			}
+		}
+		if e := a.get("kept"); e.Value != "old" || e.Source != herdless.FromStore {
+			t.Errorf("got %+v, want the old value from disk", e)
+		}
+		if err := a.Invalidate(t.Context(), "invalidated"); !errors.Is(err, herdless.ErrStoreUnavailable) {
+			t.Errorf("Invalidate: %v, want ErrStoreUnavailable", err)
+		}
+		if e := a.get("invalidated"); e.Value != "new" {
+			t.Errorf("got %+v after the invalidation, want the new value", e)
+		}
+
+		d.free()
+		eventually(t, "the invalidation is replayed", func() bool { return a.Stats().Unsent == 0 })
+		a.quit()
+		if e := launch(t, d.path, o, time.Hour).get("invalidated"); e.Value != "new" {
+			t.Errorf("got %+v after a restart, want the new value", e)
+		}
 	})
 }

@@ -6,20 +6,17 @@ import (
 	"time"
 )
 
-// tidyEvery is how often the records that have run out are swept.
-const tidyEvery = time.Minute
-
-// keepTidy tidies the file now and then, until Close. It starts at once, for
-// the sake of programs that never run for long.
+// keepTidy tidies the file every minute, until Close. It starts at once, for the
+// sake of programs that never run for long.
 func (s *Store) keepTidy() {
-	tick := time.NewTicker(tidyEvery)
-	defer tick.Stop()
 	for {
+		pause := time.Minute
 		if err := s.tidy(s.life); err != nil && s.life.Err() == nil {
 			s.log.Debug("herdless: the cache file was not swept", "error", err)
+			pause = 5 * time.Second
 		}
 		select {
-		case <-tick.C:
+		case <-time.After(pause):
 		case <-s.life.Done():
 			return
 		}
