@@ -1,0 +1,121 @@
+// Package metrics defines a cache's metrics once, for every exporter.
+package metrics
+
+import "github.com/herdless/herdless"
+
+// Metric is a counter or a gauge that is read from a cache's Stats.
+type Metric struct {
+	Name    string // with dots, and without a prefix or a unit
+	Unit    string // in UCUM, as OpenTelemetry has it
+	Help    string
+	Counter bool
+	Labels  []string
+	// Read emits each series with its label values. It emits nothing about a
+	// store that the cache does not have.
+	Read func(s *herdless.Stats, emit func(value float64, labels ...string))
+}
+
+// The names of the labels.
+const (
+	Cache   = "cache"
+	Tier    = "tier"
+	Cause   = "cause"
+	Outcome = "outcome"
+)
+
+// Seconds is the unit of every duration.
+const Seconds = "s"
+
+// The histograms, which have no Read: each exporter fills them in its own way.
+var (
+	LoadDuration = Metric{Name: "load.duration", Unit: Seconds, Help: "Duration of loader calls."}
+	WaitDuration = Metric{Name: "wait.duration", Unit: Seconds, Help: "Duration of reads that waited for a load, here or on another instance."}
+)
+
+type stats = herdless.Stats
+
+// All is every counter and gauge.
+var All = []Metric{
+	{
+		Name: "hits", Unit: "{read}", Help: "Reads answered from a tier.", Counter: true, Labels: []string{Tier},
+		Read: func(s *stats, emit func(float64, ...string)) {
+			emit(float64(s.LocalHits), "local")
+			emit(float64(s.StoreHits), "store")
+		},
+	},
+	counter("misses", "{read}", "Reads answered by a load in this process, or with an error.",
+		func(s *stats) uint64 { return s.Misses }),
+	counter("stale_hits", "{read}", "Hits that were past their TTL.",
+		func(s *stats) uint64 { return s.StaleHits }),
+	counter("loads.prevented", "{read}", "Reads that took another's load or a stale value in place of a load of their own.",
+		func(s *stats) uint64 { return s.Prevented }),
+	{
+		Name: "loads", Unit: "{load}", Help: "Loader calls that have ended.", Counter: true, Labels: []string{Cause, Outcome},
+		Read: func(s *stats, emit func(float64, ...string)) {
+			for _, n := range s.LoadCounts {
+				emit(float64(n.Count), string(n.Cause), string(n.Outcome))
+			}
+		},
+	},
+	counter("loads.filtered", "{key}", "Loads that the filter ruled out.",
+		func(s *stats) uint64 { return s.Filtered }),
+	counter("results.void", "{key}", "Results not kept: they were invalidated, or their lease was lost.",
+		func(s *stats) uint64 { return s.Voided }),
+	counter("wait.timeouts", "{flight}", "Flights for which MaxWait ran out.",
+		func(s *stats) uint64 { return s.WaitTimeouts }),
+	counter("overloads", "{flight}", "Flights that ended with ErrOverloaded.",
+		func(s *stats) uint64 { return s.Overloads }),
+	counter("fallbacks", "{key}", "Keys loaded without a lease, under FallbackLoad.",
+		func(s *stats) uint64 { return s.Fallbacks }),
+
+	gauge("entries", "{entry}", "Entries in the local tier.",
+		func(s *stats) float64 { return float64(s.Entries) }),
+	gauge("flights", "{flight}", "Running flights.",
+		func(s *stats) float64 { return float64(s.ActiveFlights) }),
+	gauge("waiters", "{read}", "Reads waiting on a flight.",
+		func(s *stats) float64 { return float64(s.Waiters) }),
+	gauge("oldest_flight.age", Seconds, "Age of the oldest running flight, or 0.",
+		func(s *stats) float64 { return s.OldestFlight.Seconds() }),
+	gauge("queued_keys", "{key}", "Keys waiting for one of the MaxLoads slots.",
+		func(s *stats) float64 { return float64(s.Queued) }),
+
+	ofStore(counter("lease.takeovers", "{lease}", "Lapsed leases that this instance took over.",
+		func(s *stats) uint64 { return s.Takeovers })),
+	ofStore(counter("results.unshared", "{key}", "Values too large for the store, or not encodable.",
+		func(s *stats) uint64 { return s.Unshared })),
+	ofStore(counter("store.errors", "{error}", "Store calls that failed.",
+		func(s *stats) uint64 { return s.StoreErrors })),
+	ofStore(gauge("store.breaker_open", "", "1 while the store is taken to be down and is not asked, else 0.",
+		func(s *stats) float64 { return bit(s.StoreDown) })),
+	ofStore(gauge("store.listening", "", "1 while notices are arriving, else 0.",
+		func(s *stats) float64 { return bit(s.Listening) })),
+	ofStore(gauge("unsent_invalidations", "{invalidation}", "Invalidations waiting to be replayed to the store.",
+		func(s *stats) float64 { return float64(s.Unsent) })),
+}
+
+func counter(name, unit, help string, value func(*stats) uint64) Metric {
+	m := gauge(name, unit, help, func(s *stats) float64 { return float64(value(s)) })
+	m.Counter = true
+	return m
+}
+
+func gauge(name, unit, help string, value func(*stats) float64) Metric {
+	return Metric{Name: name, Unit: unit, Help: help, Read: func(s *stats, emit func(float64, ...string)) { emit(value(s)) }}
+}
+
+func ofStore(m Metric) Metric {
+	read := m.Read
+	m.Read = func(s *stats, emit func(float64, ...string)) {
+		if s.HasStore {
+			read(s, emit)
+		}
+	}
+	return m
+}
+
+func bit(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
+}
