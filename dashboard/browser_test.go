@@ -1,0 +1,98 @@
+package dashboard_test
+
+import (
+	"context"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/dashboard"
+	"github.com/herdless/herdless/internal/testserver"
+)
+
+// browse returns the page as Chromium has it after 2.5s on the page's clock,
+// which stands still while a request is open.
+func browse(t *testing.T, chromium, url string) string {
+	t.Helper()
+	// Not t.TempDir, which fails the test if a helper process is still writing.
+	profile, err := os.MkdirTemp("", "herdless-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(profile)
+	args := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server",
+		"--disable-background-networking", "--disable-component-update", "--disable-sync",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+		"--user-data-dir=" + profile, "--enable-logging=stderr", "--virtual-time-budget=2500", "--dump-dom",
+	}
+	if os.Geteuid() == 0 {
+		args = append(args, "--no-sandbox") // it does not start as root otherwise
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	var log strings.Builder
+	cmd := exec.CommandContext(ctx, chromium, append(args, url)...)
+	cmd.Stderr, cmd.WaitDelay = &log, 30*time.Second
+	dom, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("chromium: %v\n%s", err, &log)
+	}
+	for line := range strings.Lines(log.String()) {
+		if strings.Contains(line, ":CONSOLE") { // script errors, and breaches of the policy
+			t.Errorf("in the console: %s", line)
+		}
+	}
+	return string(dom)
+}
+
+func TestInABrowser(t *testing.T) {
+	chromium := testserver.Binary(t, "chromium")
+
+	t.Run("a new flight appears with its key as text", func(t *testing.T) {
+		const key = `</code><img src=/stray onerror=alert(1)><script>alert(2)</script>&amp;`
+		cache := newCache(t, herdless.Config[string, int]{Load: hang, LoadTimeout: time.Hour})
+		h := dashboard.New(cache)
+		var requests atomic.Int32
+		server := httptest.NewServer(http.StripPrefix("/any/prefix", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if requests.Add(1) == 2 { // only the script can bring this flight to the page
+				herd(t, cache, key, 1)
+				for r.Context().Err() == nil && !strings.Contains(serve(h, http.MethodGet, "/").Body.String(), "<table>") {
+					time.Sleep(50 * time.Millisecond)
+				}
+			}
+			h.ServeHTTP(w, r)
+		})))
+		defer server.Close()
+
+		dom := browse(t, chromium, server.URL+"/any/prefix")
+		if !strings.Contains(dom, ">"+html.EscapeString(key)+"</code>") || strings.Count(dom, "<polyline") < 4 {
+			t.Errorf("the key or the plots are missing:\n%s", dom)
+		}
+	})
+
+	t.Run("a page that cannot be refreshed says so", func(t *testing.T) {
+		h := dashboard.New(newCache(t, herdless.Config[string, int]{}))
+		var requests atomic.Int32
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if requests.Add(1) == 1 {
+				h.ServeHTTP(w, r)
+			} else {
+				http.Error(w, "gone", http.StatusBadGateway)
+			}
+		}))
+		defer server.Close()
+
+		dom := browse(t, chromium, server.URL)
+		if !strings.Contains(dom, `<body class="lost">`) || !strings.Contains(dom, ">Not live: HTTP 502<") {
+			t.Errorf("it looks live:\n%s", dom)
+		}
+	})
+}

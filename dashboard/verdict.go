@@ -1,0 +1,183 @@
+package dashboard
+
+// Turning numbers into what an engineer on call needs to be told.
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless"
+)
+
+type status int
+
+const (
+	ok status = iota
+	warning
+	critical
+)
+
+func (s status) String() string { return [...]string{"ok", "warning", "critical"}[s] }
+
+func (s status) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+type finding struct {
+	Status status `json:"status"`
+	Code   string `json:"code"`
+	Title  string `json:"title"`
+	Key    string `json:"key,omitempty"` // ends the title
+	Detail string `json:"detail"`
+}
+
+const (
+	phaseQueued  = "queued"
+	phaseWaiting = "waiting"
+	phaseReading = "reading"
+)
+
+// stuckAfter is five times the median load, within bounds: long enough not to
+// cry wolf, and short of the default LoadTimeout.
+func stuckAfter(loads herdless.Histogram) time.Duration {
+	const least, most = 3 * time.Second, 20 * time.Second
+	for _, b := range loads.Buckets {
+		if 2*b.Count >= loads.Count {
+			return min(max(5*b.UpTo, least), most)
+		}
+	}
+	if loads.Count == 0 {
+		return least
+	}
+	return most
+}
+
+// judge returns at least one finding, the worst first. Among equals, causes
+// come before their effects.
+func judge(c *cacheReport) []finding {
+	found := slices.Concat(judgeFlights(c), judgeStore(c), judgeLoads(c))
+	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(b.Status, a.Status) })
+	switch n := c.Recent; {
+	case len(found) > 0:
+		return found
+	case n.Reads == 0 && c.ActiveFlights == 0:
+		return []finding{{Code: "idle", Title: "Idle", Detail: "No reads " + c.lately() + "."}}
+	default:
+		return []finding{{Code: "protected", Title: "The origin is protected", Detail: fmt.Sprintf(
+			"%s and %s %s. No key is stuck.", plural(n.Reads, "read"), plural(n.Loads, "load"), c.lately())}}
+	}
+}
+
+func (c *cacheReport) lately() string { return fmt.Sprintf("in the last %.0fs", c.Seconds) }
+
+func judgeFlights(c *cacheReport) (found []finding) {
+	stuck := slices.DeleteFunc(slices.Clone(c.Flights), func(f flight) bool { return !f.Stuck })
+	if len(stuck) > 0 {
+		found = append(found, judgeStuck(stuck))
+	}
+	if slices.ContainsFunc(c.Flights, func(f flight) bool {
+		return f.Phase == phaseQueued && f.Cause == herdless.CauseMiss && f.Age >= 0.1
+	}) {
+		found = append(found, finding{Status: warning, Code: "queueing", Title: "Callers are queueing for the origin",
+			Detail: fmt.Sprintf("All MaxLoads slots are taken, with %s in the queue.", plural(c.Queued, "key"))})
+	}
+	return found
+}
+
+// judgeStuck names the flight that holds up the most callers.
+func judgeStuck(stuck []flight) finding {
+	callers := func(f flight) int {
+		if f.Cause == herdless.CauseWarm {
+			return f.Waiters - 1 // one is Warm itself
+		}
+		return f.Waiters
+	}
+	worst := slices.MaxFunc(stuck, func(a, b flight) int { return cmp.Compare(callers(a), callers(b)) })
+	f := finding{Status: warning, Code: "stuck", Title: "Stuck on key", Key: worst.Key}
+	switch age := duration(worst.Age); worst.Phase {
+	case phaseWaiting:
+		f.Detail = fmt.Sprintf("It has waited %s for the load on %s.", age, cmp.Or(worst.Holder, "another instance"))
+	case phaseReading:
+		f.Detail = fmt.Sprintf("Its flight has run for %s, and is reading the store.", age)
+	default:
+		f.Detail = fmt.Sprintf("Its flight has run for %s, and the loader on this instance has not returned.", age)
+	}
+	if n := callers(worst); n > 0 {
+		f.Status, f.Detail = critical, f.Detail+" It holds up "+plural(n, "caller")+"."
+	} else {
+		f.Detail += " No caller is waiting."
+	}
+	if len(stuck) > 1 {
+		f.Detail += fmt.Sprintf(" At least %d flights are stuck.", len(stuck))
+	}
+	return f
+}
+
+func judgeStore(c *cacheReport) (found []finding) {
+	if c.Store == nil {
+		return nil
+	}
+	add := func(s status, code, title, detail string) {
+		found = append(found, finding{Status: s, Code: code, Title: title, Detail: detail})
+	}
+	n := c.Recent
+	switch {
+	case c.Store.Down:
+		add(critical, "store_down", "The store is down", fmt.Sprintf(
+			"The fleet cannot share loads. Misses follow OnStoreDown: %s loaded without a lease %s.", plural(n.Fallbacks, "key"), c.lately()))
+	case n.StoreErrors > 0:
+		add(warning, "store_errors", "Store calls are failing", fmt.Sprintf(
+			"%s failed %s. The log has the cause.", plural(n.StoreErrors, "call"), c.lately()))
+	}
+	if c.Store.Deaf && !c.Store.Down {
+		add(warning, "notices_lost", "Notices have stopped", "Waiters poll, and invalidations from other instances take up to LocalTTL.")
+	}
+	if c.Store.Unsent > 0 {
+		add(warning, "unsent", "Invalidations are unsent", fmt.Sprintf(
+			"Other instances may serve old values until the store takes %s.", plural(c.Store.Unsent, "invalidation")))
+	}
+	if n.Takeovers > 0 {
+		add(warning, "takeovers", "A holder died or stalled", fmt.Sprintf(
+			"This instance took over %s %s.", plural(n.Takeovers, "lapsed lease"), c.lately()))
+	}
+	if n.Unshared > 0 {
+		add(warning, "unshared", "Values are not being shared", fmt.Sprintf(
+			"The store could not take %s %s, so each instance loads its own. The log has the cause.", plural(n.Unshared, "value"), c.lately()))
+	}
+	return found
+}
+
+func judgeLoads(c *cacheReport) (found []finding) {
+	add := func(s status, code, title, detail string) {
+		found = append(found, finding{Status: s, Code: code, Title: title, Detail: detail})
+	}
+	n := c.Recent
+	if n.LoadErrors > 0 && 100*n.LoadErrors >= n.LoadsEnded {
+		s, detail := warning, fmt.Sprintf("%s of %s failed %s.", grouped(n.LoadErrors), plural(n.LoadsEnded, "load"), c.lately())
+		if 2*n.LoadErrors >= n.LoadsEnded {
+			s = critical
+		}
+		if n.StaleHits > 0 {
+			detail += " " + plural(n.StaleHits, "read") + " got a stale value."
+		}
+		add(s, "load_errors", "Loads are failing", detail)
+	}
+	if n.Overloads > 0 {
+		add(critical, "overloaded", "Loads are being refused", fmt.Sprintf(
+			"%s got no slot under MaxLoads %s.", plural(n.Overloads, "flight"), c.lately()))
+	}
+	if n.WaitTimeouts > 0 {
+		add(warning, "wait_timeouts", "Waits are timing out", fmt.Sprintf(
+			"MaxWait ran out for %s %s.", plural(n.WaitTimeouts, "flight"), c.lately()))
+	}
+	if n.Voided >= 10 && 2*n.Voided >= n.LoadsEnded {
+		add(warning, "void", "Results are being thrown away", fmt.Sprintf(
+			"%s lost the race with an invalidation, or lost the lease, %s.", plural(n.Voided, "result"), c.lately()))
+	}
+	if n.Reads >= 100 && 2*n.MissLoads > n.Reads {
+		add(warning, "cold", "Most reads reach the origin", fmt.Sprintf(
+			"%s caused %s %s. The cache is cold or too small, or its keys are seldom read twice.",
+			plural(n.Reads, "read"), plural(n.MissLoads, "load"), c.lately()))
+	}
+	return found
+}
