@@ -1,0 +1,166 @@
+package sim
+
+// What callers may get: P2, P6, and no answer out of thin air.
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless"
+)
+
+func (f *fleet) checkCall(c *call) {
+	f.checkBudget(c)
+	for _, a := range c.answers {
+		switch v := f.version(a.value); {
+		case a.err != nil:
+			f.checkError(c, a)
+		case a.absent:
+			f.checkAbsence(c, a)
+		case v == nil || v.key != a.key || v.kind != present || c.end.at < v.loaded:
+			f.violate("answer", "%v got %v, which nothing had produced", c, a)
+		default:
+			if broken := f.forbids(c, a, v); broken != nil {
+				f.violate(broken.promise, "%v got %v: %s", c, a, broken.text)
+			}
+		}
+	}
+}
+
+// checkAbsence looks for a load to account for an absence, which has no id.
+func (f *fleet) checkAbsence(c *call, a answer) {
+	broken := &violation{"answer", "no load had found it absent"}
+	for _, v := range f.versionsOf(a.key) {
+		if v.kind == absent && v.load.end.before(c.end) {
+			if broken = f.forbids(c, a, v); broken == nil {
+				return
+			}
+		}
+	}
+	f.violate(broken.promise, "%v got %v: %s", c, a, broken.text)
+}
+
+// forbids says which promise, if any, keeps a version from answering a call.
+func (f *fleet) forbids(c *call, a answer, v *version) *violation {
+	for _, w := range f.writes {
+		if f.removed(w, c, a, v) {
+			return &violation{"P2", fmt.Sprintf("v%d was removed by %v", v.id, w)}
+		}
+	}
+	if text := f.tooOld(c, a, v); text != "" {
+		return &violation{"P6", fmt.Sprintf("v%d %s", v.id, text)}
+	}
+	return nil
+}
+
+// removed is P2.
+func (f *fleet) removed(w *write, c *call, a answer, v *version) bool {
+	earlier := v.load != nil && v.load.begin.before(w.begin) || v.set != nil && v.set.end.before(w.begin)
+	if !earlier || !w.end.before(c.begin) || errors.Is(w.err, herdless.ErrClosed) {
+		return false
+	}
+	names := []string{v.key}
+	switch {
+	case w.method == "InvalidateTags" && v.kind == absent:
+		names = v.tags
+	case w.method == "InvalidateTags":
+		names = slices.Concat(v.tags, v.late)
+	}
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(w.names, name) })
+	if w.method == "Clear" {
+		names = []string{""}
+	}
+	if len(names) == 0 || !f.mustKnow(w, names, c) {
+		return false
+	}
+	if w.method != "Expire" || v.load != nil && w.end.before(v.load.end) {
+		return true
+	}
+	// It may have been stored in time to be expired, and so to be served stale.
+	if w.on != c.on && c.on.troubled(w.begin.at, c.end.at) {
+		return a.hasEntry && !a.stale
+	}
+	return a.hasEntry && !a.stale || c.begin.at > w.end.at+v.staleWindow() || v.staleWindow() == 0
+}
+
+// mustKnow reports whether a call's instance had to have followed a write.
+func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
+	if w.on == c.on {
+		return true
+	}
+	if !w.acknowledged() {
+		return false
+	}
+	for _, h := range w.heard {
+		if h.by == c.on && slices.Contains(names, h.name) && h.before(c.begin) {
+			return true
+		}
+	}
+	// P8: local copies are served past LocalTTL if the store fails, which to a
+	// caller includes not answering by its deadline.
+	if c.on.troubled(c.begin.at, c.end.at) || c.end.at >= c.giveUp && c.length() <= f.tripTime() && c.length() > 0 {
+		return false
+	}
+	listening := f.Notices
+	for _, gap := range c.on.gaps {
+		if w.end.at < gap.end.at && gap.end.at < c.begin.at { // P8: they are checked after a gap
+			return true
+		}
+		listening = listening && !(gap.begin.before(c.begin) && c.end.before(gap.end))
+	}
+	trust := max(f.LocalTTL, 0)
+	if f.LocalTTL == 0 {
+		if trust = time.Second; listening {
+			trust = time.Minute
+		}
+	}
+	return c.begin.at > w.end.at+trust
+}
+
+// tooOld is P6: it says what is wrong with a version's age, if anything.
+func (f *fleet) tooOld(c *call, a answer, v *version) string {
+	if a.hasEntry && a.age+tick < c.begin.at-v.loaded {
+		return fmt.Sprintf("is older than it says, being from %v", v.loaded)
+	}
+	// Waiters accept the load that they waited for, which lasts to its commit.
+	if c.begin.at <= v.loaded+f.tripTime() && !a.stale {
+		return ""
+	}
+	// A lone read returns as soon as it has its answer.
+	served := c.begin.at - tick
+	if len(c.keys) == 1 && c.inside == nil {
+		served = max(served, c.end.at-f.tripTime())
+	}
+	switch {
+	case served > v.expires()+v.staleWindow():
+		return fmt.Sprintf("was of no more use after %v", v.expires()+v.staleWindow())
+	case a.hasEntry && !a.stale && served > v.expires():
+		return fmt.Sprintf("is not marked stale, but expired at %v", v.expires())
+	case c.begin.at > v.expires()+v.life.StaleWhileRevalidate && !f.mayServeStale(c, a.key):
+		return "is only for when a load fails or is slow"
+	}
+	return ""
+}
+
+// mayServeStale reports whether a call had a reason to use StaleIfError.
+func (f *fleet) mayServeStale(c *call, key string) bool {
+	return c.method == "Peek" || c.end.at >= min(c.giveUp, c.on.closing.begin.at) ||
+		f.StaleWait != herdless.Off && c.length() >= f.StaleWait ||
+		f.loadFailed(c, key) || f.storeFailed(c) || f.mayTimeOut()
+}
+
+// loadFailed reports whether a load's failure, or its backoff, can reach a call.
+func (f *fleet) loadFailed(c *call, key string) bool {
+	return slices.ContainsFunc(f.versionsOf(key), func(v *version) bool {
+		return v.load != nil && (v.kind >= failed || !v.load.finished()) && v.load.over() <= c.end.at
+	})
+}
+
+// storeFailed reports whether a store failure can reach a call, perhaps by way
+// of a flight that it joined.
+func (f *fleet) storeFailed(c *call) bool { return c.on.troubled(c.begin.at-f.tripTime(), c.end.at) }
+
+// mayTimeOut reports whether MaxWait can run out. By default it outlasts any holder.
+func (f *fleet) mayTimeOut() bool { return f.MaxWait != 0 || f.capped() }

@@ -1,0 +1,93 @@
+package sim
+
+// P1: one load.
+
+import (
+	"slices"
+
+	"github.com/herdless/herdless"
+)
+
+func (f *fleet) checkOneLoad(key string) {
+	versions := slices.DeleteFunc(f.versionsOf(key), func(v *version) bool {
+		return v.load == nil || v.load.on.crashed.before(v.load.begin)
+	})
+	for i, v := range versions {
+		second := v.load
+		for _, earlier := range versions[:i] {
+			if first := earlier.load; first.runsAt(second.begin) && !f.mayOverlap(first, second, key) {
+				f.violate("P1", "%s is loaded at %v while the load at %v runs", key, second.begin, first.begin)
+			}
+		}
+		if i > 0 && f.repeats(second, versions[i-1]) {
+			f.violate("P1", "%s is loaded at %v though the store has v%d", key, second.begin, versions[i-1].id)
+		}
+	}
+}
+
+func (f *fleet) mayOverlap(first, second *load, key string) bool {
+	from, to := first.begin.at-f.tripTime(), second.begin.at
+	invalidated := f.upsetsOf(key, from, to) > 0
+	if !f.Store { // the flight is all there is, and it may queue
+		invalidated = f.upsetsOf(key, min(first.asked(), second.asked()), to) > 0
+	}
+	lostLease := first.on.troubled(from, to) || second.on.troubled(from, to)
+	return invalidated || lostLease || f.exempt(first, key) || f.exempt(second, key)
+}
+
+// exempt reports whether a load had a reason to run without the lease.
+func (f *fleet) exempt(l *load, key string) bool {
+	from, to := l.asked(), l.begin.at
+	switch {
+	case l.trigger != nil && l.trigger.unprotected:
+		return true
+	case !f.Store:
+		return false
+	case f.OnStoreDown == herdless.FallbackLoad && l.on.troubled(from, to):
+		return true
+	case f.OnWaitTimeout == herdless.FallbackLoad && f.MaxWait != 0 && to-from >= f.MaxWait:
+		return true
+	case f.voidRounds(key, l) >= 2:
+		return true
+	}
+	return slices.ContainsFunc(f.versionsOf(key), func(v *version) bool {
+		unshared := v.kind == present && (v.unkept || v.unencodable)
+		return unshared && v.loaded <= to && v.expires()+2*f.tripTime() >= from
+	})
+}
+
+// voidRounds counts the loads and Sets that came to nothing, or may have, while
+// a load's first caller waited.
+func (f *fleet) voidRounds(key string, l *load) (n int) {
+	for _, v := range f.versionsOf(key) {
+		s, on := v.making()
+		from, to := s.begin.at-f.tripTime(), s.end.at+f.tripTime()
+		if v.load != l && from <= l.begin.at && to >= l.asked() &&
+			(f.upsetsOf(key, from, l.begin.at) > 0 || on.troubled(from, to)) {
+			n++
+		}
+	}
+	return n
+}
+
+// repeats reports whether a load was needless, given the one before it.
+func (f *fleet) repeats(l *load, last *version) bool {
+	stored := last.load.finished() && (last.kind == present || last.kind == absent) && last.load.end.before(l.begin)
+	if !stored || l.begin.at+f.tripTime() >= last.expires() || !f.Store && f.MaxEntries < len(allKeys) ||
+		!f.undisturbed(last.key, min(last.load.asked(), last.load.begin.at-f.tripTime()), l.begin.at) {
+		return false
+	}
+	if l.cause != herdless.CauseMiss && l.cause != herdless.CauseWarm {
+		// A refresh may replace a fresh value, but only the newest.
+		return l.previous != 0 && l.previous != last.id
+	}
+	return true
+}
+
+// making returns the load or Set that made a version, and where it ran.
+func (v *version) making() (span, *instance) {
+	if v.set != nil {
+		return v.set.span, v.set.on
+	}
+	return v.load.span, v.load.on
+}

@@ -1,0 +1,131 @@
+package sim
+
+// Errors and waits: each needs a cause, and has a limit.
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/herdless/herdless"
+)
+
+func (f *fleet) checkError(c *call, a answer) {
+	is := func(target error) bool { return errors.Is(a.err, target) }
+	var caused bool
+	switch {
+	case is(herdless.ErrLoadFailed):
+		caused = slices.ContainsFunc(c.keys, func(key string) bool { return f.loadFailed(c, key) })
+	case is(herdless.ErrClosed):
+		caused = c.on.closing.begin.before(c.end)
+	case is(herdless.ErrStoreUnavailable):
+		caused = f.storeFailed(c) && (f.OnStoreDown != herdless.FallbackLoad || c.method == "Peek")
+	case is(herdless.ErrOverloaded):
+		caused = f.capped()
+	case is(herdless.ErrWaitTimeout):
+		caused = f.MaxWait != 0 && f.OnWaitTimeout != herdless.FallbackLoad
+	case is(context.Canceled), is(context.DeadlineExceeded):
+		caused = c.end.at >= c.giveUp || c.inside != nil && c.end.at >= c.inside.over()
+	default:
+		caused = c.inside != nil && strings.Contains(a.err.Error(), "needs this same key")
+	}
+	if !caused {
+		f.violate("answer", "%v got an error without a cause: %v", c, a)
+	}
+
+	// P6: within StaleIfError, the value takes the place of these errors.
+	covered := is(herdless.ErrLoadFailed) || is(herdless.ErrWaitTimeout) ||
+		is(context.DeadlineExceeded) && c.length() > 2*f.tripTime()
+	if v := f.standby(c, c.end.at); covered && v != nil {
+		f.violate("P6", "%v got %v, though v%d could be served", c, a, v.id)
+	}
+}
+
+// standby returns the value that a lone read is sure to have at hand, if it has
+// to fall back on one at the given time.
+func (f *fleet) standby(c *call, at time.Duration) (last *version) {
+	if len(c.keys) > 1 || c.inside != nil || c.method == "Warm" || !f.Store && f.MaxEntries < len(allKeys) {
+		return nil
+	}
+	for _, v := range f.versionsOf(c.keys[0]) {
+		if s, _ := v.making(); s.begin.at > at {
+			break
+		}
+		switch {
+		case v.kind == failedForGood:
+			return nil
+		case v.kind != failed:
+			last = v
+		}
+	}
+	if last == nil || last.kind != present || last.load == nil || !last.load.finished() ||
+		last.loaded+f.tripTime() >= c.begin.at || at+f.tripTime() >= last.expires()+last.life.StaleIfError ||
+		!f.undisturbed(last.key, last.load.asked()-f.tripTime(), at) {
+		return nil
+	}
+	// A flight learns of another instance's load by its next look, which it does
+	// not take while it queues for a slot.
+	if last.load.on != c.on && (f.capped() || last.loaded+f.lag() >= c.begin.at) {
+		return nil
+	}
+	return last
+}
+
+// lag is the longest that a waiter can take to learn that a lease has ended.
+func (f *fleet) lag() time.Duration {
+	if f.Store && (!f.Notices || f.LostNotices+f.LateNotices > 0 || f.Gaps || f.Partitions) {
+		return 3*f.tripTime() + f.LeaseTTL/3
+	}
+	return 3 * f.tripTime()
+}
+
+func (f *fleet) checkBudget(c *call) {
+	if c.end.at > max(c.giveUp, c.begin.at) {
+		f.violate("budget", "%v returned after its context had ended", c)
+	}
+	if c.method == "Warm" {
+		return
+	}
+	// A round is a holder, a slot and a load. There are two void rounds at most,
+	// after one on a flight that was void already.
+	if round := 2*f.maxWait() + f.LoadTimeout + 4*f.tripTime(); c.length() > 4*round {
+		f.violate("budget", "%v took %v", c, c.length())
+	}
+	if c.inside != nil {
+		if slices.Contains(c.inside.keys, c.keys[0]) && !f.capped() && c.length() > 2*f.tripTime() && c.inside.runsAt(c.begin) {
+			f.violate("P9", "%v, in its key's own loader, waited for %v", c, c.length())
+		}
+		return
+	}
+	if limit := c.begin.at + f.StaleWait + 3*f.tripTime(); f.StaleWait != herdless.Off && c.end.at > limit {
+		if v := f.standby(c, limit); v != nil {
+			f.violate("P6", "%v waited past StaleWait, though v%d could be served", c, v.id)
+		}
+	}
+	if limit := f.dueBy(c); c.end.at > limit {
+		f.violate("budget", "%v was still waiting at %v, for no load", c, limit)
+	}
+}
+
+// dueBy returns when a lone read has to be over if nothing disturbs it: a poll
+// after the end of the load that it found running, or began.
+func (f *fleet) dueBy(c *call) time.Duration {
+	key := c.keys[0]
+	if len(c.keys) > 1 || f.capped() || c.unprotected {
+		return never.at
+	}
+	lag := f.lag()
+	from, limit := c.begin.at, c.begin.at+lag
+	for _, v := range f.versionsOf(key) {
+		if l := v.load; l != nil && l.over()+f.tripTime() >= c.begin.at && l.begin.at <= c.begin.at+lag {
+			from, limit = min(from, l.asked()), max(limit, l.over()+lag)
+		}
+	}
+	// A lease that was orphaned by an earlier fault may still be in the way.
+	if !f.undisturbed(key, from-f.LeaseTTL-400*ms, limit) {
+		return never.at
+	}
+	return limit
+}

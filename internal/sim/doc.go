@@ -1,0 +1,38 @@
+// Package sim runs whole fleets under testing/synctest, with faults, and checks
+// what happened against the promises in docs/guarantees.md.
+//
+//	go test ./internal/sim                                  a few hundred seeds
+//	go test ./internal/sim -run Fleet -seeds 100000 -timeout 0
+//	go test ./internal/sim -run Fleet -seeds 1000 -seed 5000   from seed 5000 on
+//	go test ./internal/sim -run Fleet -seed 42 -count 50       one seed
+//
+// A seed fixes the configuration, the script and the stream of faults. It does
+// not fix the order of goroutines or the cache's own jitter, so a failure prints
+// its whole history, and its seed may need a few runs to fail again.
+//
+// # What runs
+//
+// Up to four instances share a memstore, or one has no store. The script has
+// reads of every kind, some with deadlines or cancelled; Set and the four
+// invalidations; restarts, crashes, partitions and evictions. Loaders are slow,
+// fail, panic, outlive LoadTimeout and read other keys. Store calls are delayed,
+// refused, dropped, applied twice, applied with the reply lost, or applied after
+// their timeout. Notices are delayed, duplicated and dropped, with or without a
+// warning, or the store has none. Only the cache's public API is used.
+//
+// # What is checked
+//
+//   - P1: no two loads of a key overlap, and none repeats a fresh one.
+//   - P2: no read gets what an invalidation removed before the read began.
+//   - P6: no value outlives its lifetime, and stale values are served when, and
+//     only when, their windows say so.
+//   - P9: MaxLoads and MaxBatch hold, and no loader waits for itself.
+//   - P12: Close leaves no goroutine, flight or lease, and every record expires.
+//   - Every answer is that of a load or a Set of its key, or an error with a
+//     cause in the history, and comes within its budget.
+//
+// An exception to a promise counts only if the history shows its cause, at the
+// right key and time. A fifth of the seeds are calm, as are two keys of every
+// seed: nothing is done to them that would be an exception. The tests also break
+// the write fence, the renewal and the tag check, to see the checker object.
+package sim

@@ -1,0 +1,157 @@
+package sim
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/herdless/herdless"
+)
+
+// instance is one Cache, from New to Close.
+type instance struct {
+	*fleet
+	label string
+	cache *herdless.Cache[string, int]
+	wire  *wire
+	radio *radio // nil without notices
+	ready chan struct{}
+	name  string // as the store knows it; guarded by backend.busy
+
+	// Guarded by history.mu.
+	closing  span
+	aborted  time.Duration // when the context of Close ends
+	crashed  moment        // nothing that it does from then on counts
+	troubles []span        // in which the store failed it, or was taken to be down
+	gaps     []span        // from Deaf to Listening
+}
+
+func (f *fleet) newInstance() *instance {
+	in := &instance{fleet: f, closing: span{never, never}, aborted: never.at, crashed: never, ready: make(chan struct{})}
+	defer close(in.ready)
+	in.wire = &wire{fleet: f, on: in}
+	f.note(in, func(moment) {
+		in.label = string(rune('A' + len(f.instances)))
+		f.instances = append(f.instances, in)
+	}, "starts")
+
+	cfg := in.config()
+	switch {
+	case f.Notices:
+		in.radio = &radio{wire: in.wire}
+		cfg.Store = in.radio
+	case f.Store:
+		cfg.Store = in.wire
+	}
+	var err error
+	if in.cache, err = herdless.New(cfg); err != nil {
+		panic(err)
+	}
+	return in
+}
+
+func (in *instance) config() herdless.Config[string, int] {
+	s := in.settings
+	cfg := herdless.Config[string, int]{
+		Name: cacheName, NotFound: errNoRow, Codec: codec{in.history}, Lifetime: in.lifetime,
+		TTL: s.TTL, StaleWhileRevalidate: s.StaleWhileRevalidate, StaleIfError: s.StaleIfError,
+		StaleWait: s.StaleWait, NotFoundTTL: s.NotFoundTTL, Jitter: s.Jitter, Beta: s.Beta,
+		MaxEntries: s.MaxEntries, MaxLoads: s.MaxLoads, MaxBatch: s.MaxBatch,
+		LocalTTL: s.LocalTTL, LeaseTTL: s.LeaseTTL, LoadTimeout: s.LoadTimeout, MaxWait: s.MaxWait,
+		StoreTimeout: storeTimeout, OnWaitTimeout: s.OnWaitTimeout, OnStoreDown: s.OnStoreDown,
+		Hooks: herdless.Hooks{Load: passCause}, Logger: slog.New(slog.DiscardHandler),
+	}
+	if s.Load {
+		cfg.Load = func(ctx context.Context, key string) (int, error) { return in.loadOne(ctx, key, nil) }
+	}
+	if s.LoadMany {
+		cfg.LoadMany = func(ctx context.Context, keys []string) (map[string]int, error) { return in.load(ctx, keys, nil) }
+	}
+	if s.LateTags {
+		cfg.Tags = in.lateTags
+	}
+	if s.RefreshAhead {
+		cfg.RefreshAhead = &herdless.RefreshAhead[string]{}
+	}
+	if s.Always {
+		cfg.RefreshAhead.Always = []string{calmKeys[0], wildKeys[0]}
+	}
+	return cfg
+}
+
+func (in *instance) String() string {
+	if in == nil {
+		return "-"
+	}
+	return in.label
+}
+
+// noteTrouble records a failed store call. The trouble lasts for as long as the
+// cache then says that the store is down, or is owed something.
+func (in *instance) noteTrouble(began time.Duration, err error) {
+	var i int
+	in.note(in, func(m moment) {
+		i = len(in.troubles)
+		in.troubles = append(in.troubles, span{moment{m.seq, began}, never})
+	}, "    a store call fails: %v", err)
+	in.strays.Go(func() {
+		<-in.ready
+		for pause, over := time.Microsecond, false; !over; pause = 10 * ms {
+			time.Sleep(pause)
+			stats := in.cache.Stats()
+			in.locked(func() {
+				// A later trouble carries on from this one.
+				over = !stats.StoreDown && stats.Unsent == 0 || in.closing.end != never || i < len(in.troubles)-1
+				in.troubles[i].end = moment{len(in.lines), in.now()}
+			})
+		}
+	})
+}
+
+// partition cuts the instance off. It takes a moment to miss its notices.
+func (in *instance) partition(d time.Duration) {
+	in.note(in, nil, "is cut off for %v", d)
+	in.wire.cuts.Add(1)
+	time.Sleep(d / 2)
+	if in.radio != nil {
+		in.strays.Go(func() { in.radio.gap(d - d/2 + 10*ms) })
+	}
+	time.Sleep(d - d/2)
+	in.wire.cuts.Add(-1)
+}
+
+// crash cuts the instance off for good. Close only frees its goroutines.
+func (in *instance) crash() {
+	in.note(in, func(m moment) { in.crashed = m }, "crashes")
+	in.wire.cuts.Add(1)
+	in.close(0)
+}
+
+// close calls Close, and checks what P12 says of the moment that it returns.
+func (in *instance) close(patience time.Duration) {
+	in.note(in, func(m moment) { in.closing.begin, in.aborted = m, m.at+patience }, "Close within %v", patience)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	err := in.cache.Close(ctx)
+	var troubled bool
+	in.note(in, func(m moment) {
+		in.closing.end, troubled = m, len(in.troubles) > 0 || in.crashed != never
+	}, "Close returns %v", err)
+
+	if s := in.cache.Stats(); s.ActiveFlights+s.Waiters+s.Queued != 0 {
+		in.violate("P12", "%v is closed, with %d flights and %d keys queued", in, s.ActiveFlights, s.Queued)
+	}
+	if in.radio != nil && in.radio.subscribed() {
+		in.violate("P12", "%v is closed, and still subscribed", in)
+	}
+	if held := in.backend.leasesOf(in); len(held) > 0 && !troubled {
+		in.violate("P12", "%v is closed, and still holds %q", in, held)
+	}
+}
+
+func (in *instance) mustBeOpen(did string) {
+	var closed moment
+	if in.locked(func() { closed = in.closing.end }); closed != never {
+		in.violate("P12", "%v %s after Close returned at %v", in, did, closed)
+	}
+}

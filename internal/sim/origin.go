@@ -1,0 +1,183 @@
+package sim
+
+// The user's side of a Config: loaders, and the functions that see their values.
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/herdless/herdless"
+)
+
+var (
+	errNoRow  = errors.New("no such row")
+	errOrigin = errors.New("the origin failed")
+)
+
+type (
+	callKey  struct{}
+	causeKey struct{}
+)
+
+func (in *instance) loadOne(ctx context.Context, key string, tags []string) (int, error) {
+	values, err := in.load(ctx, []string{key}, tags)
+	if err != nil {
+		return 0, err
+	}
+	if id, ok := values[key]; ok {
+		return id, nil
+	}
+	return 0, errNoRow
+}
+
+// load is every loader. Each value is the id of a new version.
+func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]int, error) {
+	in.strays.Add(1)
+	defer in.strays.Done()
+	l, versions := in.beginLoad(ctx, keys, tags)
+
+	if in.dice.percent(in.NestedLoads) {
+		in.readInside(ctx, l)
+	}
+	took := pick(in.dice, 0, 10*ms, 20*ms, 50*ms, 50*ms, 100*ms, 200*ms, 400*ms)
+	if in.dice.percent(in.FailingLoads / 4) {
+		took = in.LoadTimeout + in.dice.upTo(200*ms, 100*ms)
+	}
+	var err error
+	if in.dice.percent(30) { // a loader that ignores its context
+		time.Sleep(took)
+	} else if err = in.travel(ctx, took); err != nil {
+		in.note(in, func(m moment) { l.cutShort = m }, "  load of %v sees its context end", keys)
+	}
+
+	failure, abort := failed, func() {}
+	if err == nil && in.dice.percent(in.FailingLoads) {
+		switch err = errOrigin; in.dice.below(10) {
+		case 0:
+			abort = func() { panic(errOrigin) }
+		case 1:
+			abort = runtime.Goexit
+		case 2:
+			failure, err = failedForGood, herdless.Permanent(errOrigin)
+		case 3, 4, 5:
+			if len(keys) > 1 { // a batch that fails in part
+				values := in.endLoad(l, versions, 1, failed)
+				return values, err
+			}
+		}
+	}
+	if err != nil {
+		in.endLoad(l, versions, 0, failure)
+		abort()
+		return nil, err
+	}
+	return in.endLoad(l, versions, len(keys), failed), nil
+}
+
+func (in *instance) beginLoad(ctx context.Context, keys, tags []string) (*load, []*version) {
+	l := &load{on: in, keys: slices.Clone(keys), cutShort: never}
+	l.trigger, _ = ctx.Value(callKey{}).(*call)
+	l.cause, _ = ctx.Value(causeKey{}).(herdless.Cause)
+	if previous, ok := herdless.Previous[int](ctx); ok {
+		l.previous = previous.Value
+	}
+	versions := make([]*version, len(keys))
+	for i, key := range keys {
+		versions[i] = in.newVersion(key, tags)
+		versions[i].load = l
+	}
+	in.note(in, func(m moment) {
+		l.span = span{m, never}
+		in.loads = append(in.loads, l)
+		for _, v := range versions {
+			in.addVersion(v)
+		}
+	}, "  load of %v begins: %s, for %v, previous v%d", l.keys, l.cause, l.trigger, l.previous)
+	return l, versions
+}
+
+// endLoad answers the first n keys, and fails the rest.
+func (in *instance) endLoad(l *load, versions []*version, n int, failure versionKind) map[string]int {
+	kinds, values := make([]versionKind, len(versions)), map[string]int{}
+	for i, v := range versions {
+		switch {
+		case i >= n:
+			kinds[i] = failure
+		case n == len(versions) && in.dice.percent(10):
+			kinds[i] = absent
+		default:
+			kinds[i], values[v.key] = present, v.id
+		}
+	}
+	in.note(in, func(m moment) {
+		l.end = m
+		for i, v := range versions {
+			if v.kind, v.loaded = kinds[i], m.at; v.kind == absent {
+				v.life.TTL = max(in.NotFoundTTL, 0)
+			}
+		}
+	}, "  load ends: %v", versions)
+	return values
+}
+
+// readInside reads any key from within a loader, its own included.
+func (in *instance) readInside(ctx context.Context, l *load) {
+	c := &call{method: "GetEntry", keys: []string{pick(in.dice, allKeys...)}, inside: l}
+	deadline, _ := ctx.Deadline()
+	c.giveUp = deadline.Sub(in.start)
+	in.read(ctx, c, nil, nil)
+	in.locked(func() { l.yields = append(l.yields, c.span) })
+}
+
+func (f *fleet) newVersion(key string, tags []string) *version {
+	v := &version{key: key, tags: tags}
+	if isCalm(key) {
+		return v
+	}
+	if f.LateTags && f.dice.percent(80) {
+		v.late = []string{pick(f.dice, allTags...)}
+	}
+	if f.dice.percent(f.UnsharedLoads) {
+		v.unkept = f.dice.percent(50)
+		v.unencodable = !v.unkept
+	}
+	return v
+}
+
+// lifetime is Config.Lifetime, which is how the history learns of jitter.
+func (f *fleet) lifetime(_ string, id int, life herdless.Lifetime) herdless.Lifetime {
+	f.locked(func() {
+		v := f.version(id)
+		if v.unkept {
+			life = herdless.Lifetime{}
+		}
+		v.life = life
+	})
+	return life
+}
+
+func (f *fleet) lateTags(_ string, id int) (tags []string) {
+	f.locked(func() { tags = f.version(id).late })
+	return tags
+}
+
+type codec struct{ *history }
+
+func (c codec) Marshal(id int) (data []byte, err error) {
+	c.locked(func() {
+		if c.version(id).unencodable {
+			err = errors.New("unencodable")
+		}
+	})
+	return strconv.AppendInt(nil, int64(id), 10), err
+}
+
+func (codec) Unmarshal(data []byte) (int, error) { return strconv.Atoi(string(data)) }
+
+func passCause(ctx context.Context, info herdless.LoadInfo) (context.Context, func(herdless.Outcome, error)) {
+	return context.WithValue(ctx, causeKey{}, info.Cause), nil
+}

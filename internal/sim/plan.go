@@ -1,0 +1,170 @@
+package sim
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/herdless/herdless"
+)
+
+const (
+	ms = time.Millisecond
+
+	// tick is the precision of the store's clock.
+	tick = time.Microsecond
+
+	scriptTime   = 3 * time.Second
+	storeTimeout = 40 * ms
+)
+
+var (
+	// Calm keys are never written, tagged, evicted, unshared or unprotected.
+	calmKeys = []string{"c0", "c1"}
+	wildKeys = []string{"k0", "k1", "k2"}
+	allKeys  = []string{"c0", "c1", "k0", "k1", "k2"}
+	allTags  = []string{"t0", "t1", "t2"}
+)
+
+func isCalm(key string) bool { return strings.HasPrefix(key, "c") }
+
+// dice is a seeded source of chance, safe for concurrent use.
+type dice struct {
+	mu   sync.Mutex
+	rand *rand.Rand
+}
+
+func newDice(seed, stream uint64) *dice { return &dice{rand: rand.New(rand.NewPCG(seed, stream))} }
+
+func (d *dice) below(n int) int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.rand.IntN(n)
+}
+
+func (d *dice) percent(p int) bool { return p > 0 && d.below(100) < p }
+
+// upTo returns a multiple of step. Coarse steps make events coincide, and only
+// those that coincide can race under synctest.
+func (d *dice) upTo(most, step time.Duration) time.Duration {
+	return time.Duration(d.below(int(most/step)+1)) * step
+}
+
+func pick[T any](d *dice, from ...T) T { return from[d.below(len(from))] }
+
+// some returns one or more of the names.
+func some(d *dice, names []string) (chosen []string) {
+	for mask, i := 1+d.below(1<<len(names)-1), 0; i < len(names); i++ {
+		if mask&(1<<i) != 0 {
+			chosen = append(chosen, names[i])
+		}
+	}
+	return chosen
+}
+
+// settings are the plain fields of every instance's Config.
+type settings struct {
+	TTL, StaleWhileRevalidate, StaleIfError, StaleWait, NotFoundTTL time.Duration
+	LocalTTL, LeaseTTL, LoadTimeout, MaxWait                        time.Duration
+	Jitter, Beta                                                    float64
+	MaxLoads, MaxBatch, MaxEntries                                  int
+	OnWaitTimeout, OnStoreDown                                      herdless.Fallback
+
+	Load, LoadMany, LateTags, RefreshAhead, Always bool
+}
+
+// weather is what may go wrong. Its numbers are percentages.
+type weather struct {
+	Latency time.Duration // of a healthy call, each way
+
+	FailingLoads, NestedLoads, UnsharedLoads, Unprotected int
+	Writes, FaultyCalls, LostNotices, LateNotices         int
+
+	Clears, Evictions, Partitions, Gaps, Restarts bool
+}
+
+// plan is all that a seed decides before the script.
+type plan struct {
+	Instances      int
+	Store, Notices bool
+	settings
+	weather
+}
+
+func newPlan(d *dice) plan {
+	const off = herdless.Off
+	fallbacks := []herdless.Fallback{herdless.FallbackLoad, herdless.FallbackLoad, herdless.FallbackError, herdless.FallbackNotFound}
+	p := plan{Instances: 2 + d.below(3), Store: d.percent(90), Notices: d.percent(75)}
+	p.settings = settings{
+		TTL:                  pick(d, 5*ms, 150*ms, 400*ms, 400*ms, 2*time.Second),
+		StaleWhileRevalidate: pick(d, 0, 0, 200*ms, time.Second),
+		StaleIfError:         pick(d, 0, 400*ms, 2*time.Second),
+		StaleWait:            pick(d, off, 30*ms, 200*ms),
+		NotFoundTTL:          pick(d, off, 100*ms, time.Second),
+		LocalTTL:             pick(d, 0, 0, off, 100*ms),
+		LeaseTTL:             pick(d, 150*ms, 300*ms),
+		LoadTimeout:          pick(d, 500*ms, 800*ms),
+		Jitter:               pick[float64](d, off, 0, 0.5),
+		Beta:                 pick[float64](d, off, 0, 5),
+		MaxLoads:             pick(d, off, 0, 1, 2),
+		MaxBatch:             pick(d, 0, 2),
+		MaxEntries:           pick(d, 100, 100, 2),
+		OnWaitTimeout:        pick(d, fallbacks...),
+		OnStoreDown:          pick(d, fallbacks...),
+		LoadMany:             d.percent(60),
+		LateTags:             d.percent(50),
+		RefreshAhead:         d.percent(25),
+	}
+	p.Load = !p.LoadMany || d.percent(70)
+	p.Always = p.RefreshAhead && d.percent(40)
+	p.weather = weather{Latency: pick(d, 0, 0, 2*ms, 10*ms), FailingLoads: pick(d, 0, 10, 40), NestedLoads: pick(d, 0, 0, 30)}
+	if d.percent(80) {
+		p.roughen(d)
+	}
+	if !p.Store {
+		p.Instances, p.Notices = 1, false
+		p.weather = weather{
+			FailingLoads: p.FailingLoads, NestedLoads: p.NestedLoads, UnsharedLoads: p.UnsharedLoads,
+			Unprotected: p.Unprotected, Writes: p.Writes, Clears: p.Clears,
+		}
+	}
+	return p
+}
+
+// roughen adds the causes of the promises' exceptions, each in a minority of
+// seeds, so that one seldom hides another.
+func (p *plan) roughen(d *dice) {
+	p.MaxWait = pick(d, 0, 0, 0, 200*ms)
+	p.Writes = pick(d, 0, 5, 15, 30)
+	p.UnsharedLoads, p.Unprotected = pick(d, 0, 0, 0, 25), pick(d, 0, 0, 0, 25)
+	p.FaultyCalls = pick(d, 0, 0, 0, 3, 20)
+	p.LostNotices, p.LateNotices = pick(d, 0, 0, 30, 100), pick(d, 0, 0, 50)
+	p.Clears, p.Evictions, p.Partitions = d.percent(25), d.percent(25), d.percent(25)
+	p.Gaps, p.Restarts = d.percent(25), d.percent(30)
+}
+
+func (p *plan) String() string { return fmt.Sprintf("%+v", *p) }
+
+// callTime is the longest that one store call can take.
+func (p *plan) callTime() time.Duration {
+	if p.FaultyCalls > 0 || p.Partitions {
+		return storeTimeout
+	}
+	return 2 * p.Latency
+}
+
+// tripTime is the longest that a look at the store, the taking of a lease or a
+// commit can take. With tags, each is several calls.
+func (p *plan) tripTime() time.Duration { return 5*p.callTime() + 10*tick }
+
+func (p *plan) maxWait() time.Duration {
+	if p.MaxWait != 0 {
+		return p.MaxWait
+	}
+	return p.LoadTimeout + 2*p.LeaseTTL
+}
+
+// capped reports whether a load may have to queue for a slot.
+func (p *plan) capped() bool { return p.MaxLoads > 0 }

@@ -1,0 +1,85 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	seedFlag  = flag.Uint64("seed", 0, "run this seed alone or, with -seeds, start at it")
+	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 400)")
+	keepGoing = flag.Bool("all", false, "after a failure, go on and list the seeds that fail, without their histories")
+)
+
+// simulate runs one seed. A goroutine that is left blocked is a violation.
+func simulate(t *testing.T, seed uint64, s sabotage) (f *fleet) {
+	f = newFleet(seed, s)
+	defer func() {
+		if p := recover(); p != nil {
+			f.violate("P12", "%v", p)
+		}
+	}()
+	synctest.Test(t, func(*testing.T) { f.run() })
+	return f
+}
+
+func TestFleetKeepsItsPromises(t *testing.T) {
+	first, count := max(*seedFlag, 1), *seedsFlag
+	if count == 0 {
+		if count = 400; *seedFlag != 0 {
+			count = 1
+		}
+	}
+	var calls, loads, writes int
+	var failures []string
+	for seed := first; seed < first+count; seed++ {
+		f := simulate(t, seed, intact)
+		calls, loads, writes = calls+len(f.calls), loads+len(f.loads), writes+len(f.writes)
+		if len(f.violations) == 0 {
+			continue
+		}
+		if len(failures) == 0 {
+			fmt.Fprintf(t.Output(), "seed %d: %v", seed, f)
+		}
+		for _, v := range f.violations {
+			failures = append(failures, fmt.Sprintf("seed %d: %s: %s", seed, v.promise, v.text))
+		}
+		if !*keepGoing {
+			break
+		}
+	}
+	for _, failure := range failures {
+		t.Error(failure)
+	}
+	t.Logf("%d reads, %d loads, %d writes", calls, loads, writes)
+}
+
+func TestCheckerCatchesABrokenMechanism(t *testing.T) {
+	for _, tc := range []struct {
+		name     string
+		sabotage sabotage
+		promise  string
+	}{
+		{"write fence", noFence, "P2"},
+		{"renewal", noRenewal, "P1"},
+		{"tag check", noTagCheck, "P2"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			// Several catches show that it takes no lucky seed.
+			const seeds, wanted = 300, 5
+			caught := 0
+			for seed := uint64(1); seed <= seeds; seed++ {
+				if slices.ContainsFunc(simulate(t, seed, tc.sabotage).violations, func(v violation) bool { return v.promise == tc.promise }) {
+					if caught++; caught == wanted {
+						t.Logf("caught %d times in %d seeds", caught, seed)
+						return
+					}
+				}
+			}
+			t.Errorf("%s was found broken in %d of %d seeds, want %d", tc.promise, caught, seeds, wanted)
+		})
+	}
+}

@@ -1,0 +1,137 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/herdless/herdless/store"
+)
+
+// maxCalls is far more store calls than any script needs. It turns a busy loop,
+// which would stop the fake clock, into a violation.
+const maxCalls = 5000
+
+var errRefused = errors.New("connection refused")
+
+// fault is what becomes of one store call.
+type fault string
+
+const (
+	healthy   fault = ""
+	slow      fault = "slow"
+	refused   fault = "refused"
+	dropped   fault = "dropped"
+	twice     fault = "applied twice"
+	replyLost fault = "applied, but its reply is lost"
+	overdue   fault = "applied after its timeout"
+)
+
+// wire is one instance's way to the backend, and the place where calls go
+// wrong. It has no notices; see radio.
+type wire struct {
+	*fleet
+	on    *instance
+	cuts  atomic.Int32 // partitions in force
+	calls atomic.Int32
+}
+
+type writeKey struct{}
+
+func (w *wire) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+	q.Keys = slices.Clone(q.Keys)
+	return carry(ctx, w, func() ([]store.Snapshot, error) { return w.backend.read(w.on, q) })
+}
+
+func (w *wire) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
+	b.Steps = slices.Clone(b.Steps)
+	writer, _ := ctx.Value(writeKey{}).(*write)
+	return carry(ctx, w, func() ([]store.Result, error) { return w.backend.apply(w.on, writer, b), nil })
+}
+
+func (w *wire) Clear(ctx context.Context, s store.Sweep) (string, error) {
+	writer, _ := ctx.Value(writeKey{}).(*write)
+	return carry(ctx, w, func() (string, error) { return w.backend.clear(w.on, writer, s) })
+}
+
+// carry takes a call to the backend, and its reply back.
+func carry[R any](ctx context.Context, w *wire, arrive func() (R, error)) (reply R, err error) {
+	w.on.mustBeOpen("called the store")
+	began := w.now()
+	defer func() {
+		if err != nil {
+			w.on.noteTrouble(began, err)
+		}
+	}()
+
+	f := w.draw()
+	there, back := w.dice.upTo(w.Latency, 2*ms), w.dice.upTo(w.Latency, 2*ms)
+	switch f {
+	case refused:
+		return reply, errRefused
+	case overdue:
+		delay := storeTimeout + w.dice.upTo(300*ms, 10*ms)
+		w.strays.Go(func() {
+			time.Sleep(delay)
+			_, _ = arrive()
+		})
+		fallthrough
+	case dropped:
+		<-ctx.Done()
+		return reply, ctx.Err()
+	case slow:
+		there = w.dice.upTo(30*ms, 10*ms)
+		back = 30*ms - there
+	}
+	if err := w.travel(ctx, there); err != nil {
+		return reply, err
+	}
+	if f == twice {
+		_, _ = arrive()
+	}
+	if reply, err = arrive(); f == replyLost {
+		back = time.Hour
+	}
+	if err := w.travel(ctx, back); err != nil {
+		var none R
+		return none, err
+	}
+	return reply, err
+}
+
+func (w *wire) draw() fault {
+	calls := w.calls.Add(1)
+	if calls == maxCalls {
+		w.violate("budget", "%v calls the store in a busy loop", w.on)
+	}
+	if calls >= maxCalls || w.cuts.Load() > 0 {
+		return dropped
+	}
+	if !w.dice.percent(w.FaultyCalls) {
+		return healthy
+	}
+	f := pick(w.dice, slow, slow, refused, dropped, twice, replyLost, overdue)
+	w.note(w.on, nil, "    a store call is %s", f)
+	return f
+}
+
+// travel lets time pass or, if there is none to pass, perhaps other goroutines.
+func (f *fleet) travel(ctx context.Context, d time.Duration) error {
+	if d == 0 {
+		for range f.dice.below(3) {
+			runtime.Gosched()
+		}
+		return ctx.Err()
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
