@@ -13,7 +13,7 @@ import (
 
 var epoch = time.Unix(1_800_000_000, 0)
 
-func at(seconds time.Duration) time.Time { return epoch.Add(seconds * time.Second) }
+func at(seconds int) time.Time { return epoch.Add(time.Duration(seconds) * time.Second) }
 
 func full() store.Record {
 	return store.Record{

@@ -71,8 +71,10 @@ func TestOversizeValueIsReturnedButNotShared(t *testing.T) {
 	for _, letter := range []string{"a", "b"} {
 		value := strings.Repeat(letter, 2<<20)
 		c := instance(t, server, value, time.Hour)
-		if get(t, c, "k") != value || get(t, c, "k") != value {
-			t.Errorf("instance %s does not get its own value", letter)
+		for range 2 {
+			if get(t, c, "k") != value {
+				t.Errorf("instance %s does not get its own value", letter)
+			}
 		}
 		if stats := c.Stats(); stats.Loads != 1 || stats.StoreErrors != 0 {
 			t.Errorf("instance %s has %d loads and %d store errors, want 1 and 0", letter, stats.Loads, stats.StoreErrors)
