@@ -52,6 +52,12 @@ func (a *answer) plain(request http.Header) bool {
 		request["If-None-Match"] == nil && request["If-Modified-Since"] == nil && request["Range"] == nil
 }
 
+// testable reports whether conditions can be tested on the answer. Date stands
+// in for a validator only in a stored response.
+func (a *answer) testable() bool {
+	return a.live == nil || a.header["Etag"] != nil || a.header["Last-Modified"] != nil
+}
+
 // setFields adds the answer's fields to h. The values are shared.
 func (a *answer) setFields(h http.Header) {
 	addFields(h, a.header)
@@ -85,7 +91,7 @@ func (x *exchange) respond(a answer) (*http.Response, error) {
 	ours := a.live == nil || !a.live.asIs // the origin has not seen the conditions
 
 	switch {
-	case ours && a.status/100 == 2 && httpfield.NotModified(req.Header, a.header, now):
+	case ours && a.status/100 == 2 && a.testable() && httpfield.NotModified(req.Header, a.header, now):
 		resp.StatusCode = http.StatusNotModified
 		for _, name := range [...]string{"Content-Length", "Content-Type", "Content-Encoding", "Content-Language"} {
 			delete(resp.Header, name)

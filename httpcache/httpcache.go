@@ -24,8 +24,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -161,65 +159,6 @@ func (cfg *Config) validate() error {
 			"IgnoreQuery", fmt.Sprintf("has %q, which is neither a parameter's name nor a prefix and a *", name))
 	}
 	return errors.Join(errs...)
-}
-
-// Purge removes every variant of the absolute URLs from the whole fleet, under
-// both http and https. A response that is being fetched is not kept.
-func (c *Cache) Purge(ctx context.Context, urls ...string) error {
-	var keys []string
-	for i, raw := range urls {
-		u, err := url.Parse(raw)
-		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-			return fmt.Errorf("herdless: URL %d of %d to purge is not an absolute http or https URL", i+1, len(urls))
-		}
-		t := c.target(u.Scheme, u.Host, u)
-		if !t.keyable() {
-			continue // it was never cached
-		}
-		for _, t.scheme = range []string{"http", "https"} {
-			keys = append(keys, t.key(false), t.key(true))
-		}
-	}
-	return c.cache.Invalidate(ctx, keys...)
-}
-
-// PurgeTags removes from the whole fleet every response that had one of the
-// tags in its Surrogate-Key or Cache-Tag field.
-func (c *Cache) PurgeTags(ctx context.Context, tags ...string) error {
-	return c.cache.InvalidateTags(ctx, tags...)
-}
-
-// PurgeAll removes every response from the whole fleet.
-func (c *Cache) PurgeAll(ctx context.Context) error { return c.cache.Clear(ctx) }
-
-// invalidateAfter purges what a successful unsafe request may have changed
-// (RFC 9111, section 4.4).
-func (c *Cache) invalidateAfter(req *http.Request, t target, private bool, status int, h http.Header) {
-	switch req.Method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodConnect, "":
-		return
-	}
-	if status >= http.StatusBadRequest || !t.keyable() {
-		return
-	}
-	keys := []string{t.key(private)}
-	base := &url.URL{Scheme: t.scheme, Host: t.host, Path: req.URL.Path, RawPath: req.URL.RawPath, RawQuery: req.URL.RawQuery}
-	for _, location := range slices.Concat(h["Location"], h["Content-Location"]) {
-		u, err := base.Parse(location)
-		if err != nil {
-			continue
-		}
-		// Only on this host, or one site could empty another's cache. Its scheme
-		// may differ, as behind a load balancer that ends TLS.
-		other := c.target(u.Scheme, u.Host, u)
-		if other.scheme = t.scheme; other.host == t.host && other.keyable() {
-			keys = append(keys, other.key(private))
-		}
-	}
-	// The Cache replays an invalidation that the store did not take.
-	if err := c.cache.Invalidate(context.WithoutCancel(req.Context()), keys...); err != nil {
-		c.log.Log(slog.LevelWarn, "herdless: invalidating after a write", slog.Any("error", err))
-	}
 }
 
 // Name returns Config.Name.

@@ -55,6 +55,10 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	// The body of an error may quote the cookie's owner.
 	if redact := r.kind == failure && x.policy().credentialed(request); redact || r.header == nil {
 		x.keepOwn(l.own(f, nil, false))
+		if l.hasPrevious && !l.previous.Stale && l.previous.Value.kind == reusable {
+			// Or a client could swap it for a marker, and let everyone through.
+			return nil, errors.New("a client's reload got a response that cannot be kept")
+		}
 		if redact {
 			r = plainFailure(f.StatusCode)
 		}

@@ -304,6 +304,7 @@ func TestSection4_3Validation(t *testing.T) {
 			step{ask: "Cookie: a", answer: "Cache-Control: no-cache | Last-Modified: @-5"}, step{ask: "Cookie: b", sent: "If-Modified-Since: -", from: 2}),
 		steps("a client's condition does not spoil a miss",
 			step{ask: `If-None-Match: "a"`, answer: tagged, sent: "If-None-Match: -", wantStatus: 304}, step{from: 1}),
+		steps("a new response is modified", step{ask: "If-Modified-Since: @0", from: 1}),
 		answers(304, `If-None-Match: "x", W/"a"`), answers(304, "If-None-Match: *"), answers(200, `If-None-Match: "b"`),
 		answers(304, "If-Modified-Since: @-100"), answers(200, "If-Modified-Since: @-101"), answers(200, "If-Modified-Since: soon"),
 		answers(200, `If-None-Match: "b" | If-Modified-Since: @0`),
@@ -355,6 +356,7 @@ func TestSection5_2_1RequestDirectives(t *testing.T) {
 		steps("no-cache validates", step{answer: tagged},
 			step{ask: "Cache-Control: no-cache", status: 304, sent: `If-None-Match: "a"`, from: 1, want: "Cache-Status: herdless; fwd=request; fwd-status=304; stored"}),
 		steps("no-cache cannot plant an error", step{answer: minute}, step{ask: "Cache-Control: no-cache", status: 500}, step{from: 1}),
+		steps("no-cache cannot evict", step{answer: minute}, step{ask: "Cache-Control: no-cache", status: 400, from: 2}, step{from: 1}, step{from: 1}),
 		steps("no-store", step{ask: "Cache-Control: no-store", answer: minute}, step{from: 2}),
 		steps("only-if-cached", step{ask: "Cache-Control: only-if-cached", wantStatus: 504, asked: no}),
 	)
