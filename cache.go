@@ -136,8 +136,8 @@ func (c *Cache[K, V]) Peek(ctx context.Context, key K) (Entry[V], bool, error) {
 	return entry, err == nil, err
 }
 
-// HotKeys returns up to n keys of the local tier, the most read first: the list
-// worth saving for Warm. It visits every entry.
+// HotKeys returns up to n keys, the most read on this instance first: the list
+// worth saving for Warm. Old reads fade. It visits every local entry.
 func (c *Cache[K, V]) HotKeys(n int) []K { return c.local.Hottest(n) }
 
 // Name returns Config.Name.

@@ -24,9 +24,10 @@ func (c *Cache[K, V]) finish(l *leases[K, V], flights []*flight[K, V], results [
 
 	for i, f := range flights {
 		r, valid := &results[i], f.since
-		if i >= first && err == nil {
+		if i >= first && err == nil && !r.refused {
 			r.times.Checked, valid = at, epoch
 		}
+		r.storeFailed = i >= first && err != nil
 		if unseen := c.landResult(f, r, valid, loadCtx); unseen && r.kind == payload.Failed {
 			c.log.Log(slog.LevelWarn, "herdless: a load failed, and no caller was told", slog.Any("error", r.err))
 		}
@@ -133,9 +134,9 @@ func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.E
 	if void && r.entry != nil {
 		c.stats.voided.Add(1)
 	}
-	if (f.lost || r.refused) && !f.void {
-		// No notice said when it became void, so it is trusted like any copy.
-		out.goodUntil = max(r.times.Loaded-r.times.Delta+c.localTTL(), 1)
+	if void || r.entry != nil && !r.storeFailed {
+		// A notice may have been lost, so it is trusted like any copy.
+		out.word = word{r.times.Checked, valid}
 	}
 
 	id := f.marker
@@ -149,7 +150,7 @@ func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.E
 			c.forbidStale(f)
 		}
 		if keeps && r.kind == payload.Failed {
-			c.remember(f.key, &failure{err: r.err, id: id, count: f.failures, retryAt: r.times.Loaded + r.life.TTL, checked: r.times.Checked})
+			c.remember(f, &failure{err: r.err, id: id, count: f.failures, retryAt: r.times.Loaded + r.life.TTL, checked: r.times.Checked})
 		}
 	case keeps:
 		r.entry.ID, r.entry.Checked = id, r.times.Checked

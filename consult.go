@@ -146,7 +146,7 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 	out := c.believe(f, s)
 	if lands {
 		out.ofLoad, out.waited = waited, waited
-		if waited && !s.Now.Before(s.result.expires) {
+		if f.kind != checking {
 			out.goodUntil = max(s.entry.Expires, f.began, 1)
 		}
 		c.land(f, out)
@@ -181,26 +181,29 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 // and the standbys, and returns the result as an outcome. It needs mu.
 func (c *Cache[K, V]) believe(f *flight[K, V], s *sighting[K, V]) outcome[K, V] {
 	e := s.entry
-	out := outcome[K, V]{entry: e, source: FromStore, voidFrom: c.tags.FirstAfter(f.since, s.tags)}
+	out := outcome[K, V]{entry: e, source: FromStore, voidFrom: c.tags.FirstAfter(f.since, s.tags), word: word{s.at, f.since}}
 	if f.void || out.voidFrom != 0 {
-		return out
-	}
-	sb := standby[K, V]{entry: e, source: FromStore, vouched: true}
-	// Another flight may have stored something newer while this one looked.
-	if now, _ := c.local.Lookup(f.key); now != nil && now != f.base {
-		if e != nil {
-			c.attachTags(e, s.tags)
+		if old := f.standby.entry; old != nil && (e == nil || e.ID != old.ID) {
+			f.standby = standby[K, V]{} // the store no longer has it
 		}
-		f.setStandby(sb)
 		return out
 	}
-	c.keep(f.key, e, s.tags, f.since)
+	sb := standby[K, V]{entry: e, source: FromStore, vouched: true, word: out.word}
+	// Another flight may have stored something newer while this one looked.
+	now, _ := c.local.Lookup(f.key)
+	overtaken := now != nil && now != f.base
+	if e != nil {
+		c.attachTags(e, s.tags)
+	}
+	if !overtaken {
+		c.keep(f.key, e, s.tags, f.since)
+	}
 	for other := c.flights[f.key]; other != nil; other = other.older {
-		if !other.void {
+		if !other.void && (!overtaken || other == f || other.standby.word.at < s.at) {
 			other.setStandby(sb)
 		}
 	}
-	if stageOf(e, c.local.Now()) <= revalidating {
+	if !overtaken && stageOf(e, c.local.Now()) <= revalidating {
 		f.rank = limit.Background // its callers are about to leave
 	}
 	return out

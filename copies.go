@@ -25,6 +25,31 @@ func (c *Cache[K, V]) trusts(e *entry[K, V], standing local.Standing, now instan
 	return c.link == nil || !standing.Doubted && now < e.Checked+c.localTTL() || c.link.Down()
 }
 
+// word is when a flight last knew that an entry had not been invalidated. The
+// zero word is good for ever.
+type word struct {
+	at    instant
+	epoch local.Epoch
+}
+
+// reaches is trusts for what a flight holds. A caller who boards long after the
+// word, or after a gap in the notices, must ask the store as for a local copy.
+func (c *Cache[K, V]) reaches(w word, req *request[K, V]) bool {
+	if c.link == nil || w.epoch == 0 || c.link.Down() {
+		return true
+	}
+	return req.arrived <= w.at+c.localTTL() && (req.epoch <= w.epoch || !c.local.Doubts(w.epoch))
+}
+
+// standbyFor hides a flight's standby from a read that its word does not reach.
+// It then says whether the read should ask the store, which may vouch for it.
+func (c *Cache[K, V]) standbyFor(req *request[K, V], r *read[K, V], sb standby[K, V]) (_ standby[K, V], ask bool) {
+	if !sb.vouched || r.storeErr != nil || c.reaches(sb.word, req) {
+		return sb, false
+	}
+	return standby[K, V]{}, !r.checked && sb.stage(c.local.Now()) <= reserve
+}
+
 func (c *Cache[K, V]) termsOf(life Lifetime, absent bool) *local.Terms {
 	if t := c.terms; !absent && life == (Lifetime{life.TTL, t.StaleWhileRevalidate, t.StaleIfError, t.Retain}) {
 		return t
@@ -54,10 +79,13 @@ func (c *Cache[K, V]) keep(key K, e *entry[K, V], tags []string, valid local.Epo
 	if c.link != nil {
 		e.Quiet = min(e.Quiet, e.Checked+c.localTTL())
 	}
-	c.local.Put(e, valid)
 	if c.ahead.always(key) {
-		c.planRefresh(e, c.cfg.options())
+		// Once for each load, or a refresh that finds the same value would start the next.
+		if old, _ := c.local.Lookup(key); old == nil || old.Loaded != e.Loaded {
+			defer c.planRefresh(e, c.cfg.options())
+		}
 	}
+	c.local.Put(e, valid)
 }
 
 // amend replaces the key's local copy, if any, with a changed one. It needs mu.

@@ -100,7 +100,7 @@ func pollPause(listening bool, leaseTTL, waited time.Duration, u float64) time.D
 	if !listening {
 		pause = min(pause, 4*time.Millisecond+waited/4, 200*time.Millisecond)
 	}
-	return jittered(pause, 0.2, u)
+	return jittered(pause, 0.2, u).Truncate(time.Microsecond)
 }
 
 func (l Lifetime) clamped() Lifetime {

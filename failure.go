@@ -26,6 +26,7 @@ type failure struct {
 	count   int         // in a row
 	retryAt instant
 	checked instant
+	covered bool // the store has a stale value to serve in its place
 }
 
 // during returns the error if the backoff is still running.
@@ -54,15 +55,16 @@ func (c *Cache[K, V]) backoffError(key K, now instant) error {
 	return f.during(now)
 }
 
-// remember needs mu.
-func (c *Cache[K, V]) remember(key K, f *failure) {
-	if c.failures[key] == nil && len(c.failures) >= maxFailures {
+// remember keeps the failure that a flight ends with. It needs mu.
+func (c *Cache[K, V]) remember(f *flight[K, V], failed *failure) {
+	failed.covered = c.link != nil && f.standby.stage(c.local.Now()) <= reserve
+	if c.failures[f.key] == nil && len(c.failures) >= maxFailures {
 		for victim := range c.failures {
 			delete(c.failures, victim)
 			break
 		}
 	}
-	c.failures[key] = f
+	c.failures[f.key] = failed
 }
 
 // shareFailure lands a flight with the failure that the store has noted.
@@ -80,7 +82,7 @@ func (c *Cache[K, V]) shareFailure(f *flight[K, V], s *sighting[K, V], waited bo
 		failed.err = own.err
 	}
 	if !f.void {
-		c.remember(f.key, failed)
+		c.remember(f, failed)
 	}
 	c.land(f, outcome[K, V]{err: failed.err, ofLoad: true, waited: waited})
 	return stepLanded

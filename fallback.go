@@ -6,7 +6,7 @@ package herdless
 func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause error) step {
 	c.mu.Lock()
 	sb, now := f.standby, c.local.Now()
-	sb.vouched = true // there is nobody to ask
+	sb.vouched, sb.word = true, word{now, c.local.Epoch()} // there is nobody to ask
 	f.setStandby(sb)
 	f.token = 0
 	stage, backoff := sb.stage(now), c.failures[f.key].during(now)
@@ -36,7 +36,8 @@ func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause err
 	default:
 		return c.loadAlone(f)
 	}
-	c.landNow(f, outcome[K, V]{err: c.fallbackError(f.key, c.cfg.OnStoreDown, ErrStoreUnavailable, cause)})
+	err := c.fallbackError(f.key, c.cfg.OnStoreDown, ErrStoreUnavailable, cause)
+	c.landNow(f, outcome[K, V]{err: err, covered: c.cfg.OnStoreDown == FallbackLoad})
 	return stepLanded
 }
 
@@ -49,7 +50,8 @@ func (c *Cache[K, V]) waitTimedOut(f *flight[K, V], cause error) step {
 	if c.cfg.OnWaitTimeout == FallbackLoad && !covered {
 		return c.loadAlone(f)
 	}
-	c.landNow(f, outcome[K, V]{err: c.fallbackError(f.key, c.cfg.OnWaitTimeout, ErrWaitTimeout, cause), waited: true})
+	err := c.fallbackError(f.key, c.cfg.OnWaitTimeout, ErrWaitTimeout, cause)
+	c.landNow(f, outcome[K, V]{err: err, waited: true, covered: c.cfg.OnWaitTimeout == FallbackLoad})
 	return stepLanded
 }
 

@@ -67,13 +67,18 @@ type standby[K comparable, V any] struct {
 	entry   *entry[K, V]
 	source  Source
 	vouched bool // the store has confirmed it, or cannot be asked
+	word    word // when
 }
 
 func (c *Cache[K, V]) standbyOf(e *entry[K, V], standing local.Standing, now instant) standby[K, V] {
 	if e == nil || now >= e.Until() {
 		return standby[K, V]{}
 	}
-	return standby[K, V]{entry: e, source: FromLocal, vouched: c.trusts(e, standing, now)}
+	sb := standby[K, V]{entry: e, source: FromLocal, vouched: c.trusts(e, standing, now), word: word{e.Checked, standing.Epoch}}
+	if c.link != nil && c.link.Down() {
+		sb.word.at = now
+	}
+	return sb
 }
 
 func (s standby[K, V]) stage(now instant) stage {
@@ -106,15 +111,18 @@ type outcome[K comparable, V any] struct {
 	source  Source
 	err     error
 	standby standby[K, V]
+	covered bool // the standby stands in for FallbackLoad, while it lasts
 
 	ofLoad  bool            // a load produced it, here or on another instance
 	waited  bool            // it took more than a look at the store
 	loadCtx context.Context // of the loader, if that ran here
 
 	// Callers who arrived in or after this epoch, if it is set, or after this
-	// instant, may not have the result and must try again.
+	// instant, or beyond the reach of the word, may not have the result and must
+	// try again.
 	voidFrom  local.Epoch
 	goodUntil instant
+	word      word
 }
 
 // newFlight needs mu.

@@ -94,7 +94,8 @@ func instanceName() string {
 // Close stops the cache. Calls from now on get ErrClosed, except the reads of a
 // loader that is still running. Those loads may finish until ctx ends; then
 // they are cancelled and their leases released. The error says if that
-// happened, or if invalidations remain unsent. The store is left open.
+// happened, or if invalidations remain unsent. The store is left open, and
+// Stats and HotKeys still work.
 func (c *Cache[K, V]) Close(ctx context.Context) error {
 	c.mu.Lock()
 	first := !c.closed.Swap(true)
@@ -125,10 +126,6 @@ func (c *Cache[K, V]) Close(ctx context.Context) error {
 			errs = append(errs, c.cacheError(ErrStoreUnavailable, err))
 		}
 	}
-	c.mu.Lock()
-	c.local.Clear()
-	c.mu.Unlock()
-	c.local.Sweep()
 	return errors.Join(errs...)
 }
 

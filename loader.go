@@ -27,7 +27,8 @@ type result[K comparable, V any] struct {
 	body  []byte
 	err   error // why it failed, or why it could not be shared
 
-	refused bool // the store would not take it: it was void
+	refused     bool // the store would not take it: it was void
+	storeFailed bool // when it was to be committed
 }
 
 // answer is what a loader call comes to.

@@ -222,11 +222,13 @@ func (c *Cache[K, V]) boardOne(req *request[K, V], r *read[K, V], gone error) {
 
 	// A copy that would do if the store vouched for it needs no load, so its
 	// readers must not end up waiting for one.
-	kind := loading
-	if c.link != nil && !r.checked && (req.takes(stageOf(e, now)) && !req.rejects(e) || !c.canLoad(req)) {
-		kind = checking
+	kind, f, ask := loading, c.openFlight(r.key, loading), false
+	if f != nil {
+		_, ask = c.standbyFor(req, r, f.standby)
 	}
-	f := c.openFlight(r.key, kind)
+	if c.link != nil && !r.checked && (req.takes(stageOf(e, now)) && !req.rejects(e) || ask || !c.canLoad(req)) {
+		kind, f = checking, c.openFlight(r.key, checking)
+	}
 	switch backoff := c.backoffError(r.key, now); {
 	case kind == checking:
 	case req.peek:
@@ -242,7 +244,7 @@ func (c *Cache[K, V]) boardOne(req *request[K, V], r *read[K, V], gone error) {
 		if f != nil {
 			f, kind = nil, bypassing
 		}
-	case f == nil && backoff != nil && (known.vouched || known.stage(now) == spent):
+	case f == nil && backoff != nil && (known.vouched || known.stage(now) == spent && !c.failures[r.key].covered):
 		c.fail(req, r, backoff, known)
 		r.shared = true
 		return

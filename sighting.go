@@ -117,6 +117,8 @@ func (c *Cache[K, V]) adopt(f *flight[K, V], s *sighting[K, V], r *stored) error
 
 	e := &entry[K, V]{Key: f.key, ID: r.id, Times: times}
 	switch have := f.base; {
+	case have != nil && r.Kind == payload.Unshared && have.Loaded > times.Expires:
+		e = nil // an Expire may have come during its load, which no lease fenced
 	case have != nil && have.ID == r.id:
 		e.Value, e.Weight, e.Loaded = have.Value, have.Weight, have.Loaded
 		if e.Expires = min(e.Expires, have.Loaded+r.TTL); r.Kind == payload.Unshared {

@@ -48,13 +48,14 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 		}
 
 		c.mu.Lock()
-		sb := f.standby
+		sb, ask := c.standbyFor(req, r, f.standby)
 		c.mu.Unlock()
 		now := c.local.Now()
 		switch s, left := sb.ifVouched().stage(now), req.arrived+c.cfg.StaleWait-now; {
 		case err != nil:
 			c.fail(req, r, err, sb.atDeadline(err))
 			c.countWait(req, r, nil)
+		case ask: // on the next round
 		case req.takes(s) && !req.rejects(sb.entry):
 			c.serve(req, r, sb.entry, sb.source, s != fresh)
 		case s != reserve || !req.counted() || c.cfg.StaleWait == Off:
@@ -75,8 +76,11 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 // open if that flight cannot answer it.
 func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 	out := &r.flight.outcome
+	sb, ask := c.standbyFor(req, r, out.standby)
 	switch {
-	case out.voidFrom != 0 && req.epoch >= out.voidFrom, req.arrived > out.goodUntil:
+	case out.voidFrom != 0 && req.epoch >= out.voidFrom, req.arrived > out.goodUntil, !c.reaches(out.word, req):
+		return
+	case out.err != nil && ask, out.covered && req.counted() && sb.stage(c.local.Now()) > reserve:
 		return
 	case !out.ofLoad && out.err == nil && req.rejects(out.entry) && c.canLoad(req):
 		r.rejected = out.entry.ID
@@ -90,7 +94,7 @@ func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 		}
 		return
 	case out.err != nil:
-		c.fail(req, r, out.err, out.standby)
+		c.fail(req, r, out.err, sb)
 	default:
 		c.serve(req, r, out.entry, out.source, false)
 	}

@@ -60,11 +60,6 @@ func (e *Entry[K, V]) Clone() *Entry[K, V] {
 // Reads returns how often the entry has been read since its load.
 func (e *Entry[K, V]) Reads() int { return int(e.reads.Load()) }
 
-// Heat returns how often the key has been read, with old reads fading.
-func (e *Entry[K, V]) Heat(now Instant) float64 {
-	return fade(float64(e.history)+float64(e.reads.Load()), now-e.Expires)
-}
-
 // FirstToAsk is true for one caller in every few milliseconds. It keeps the
 // readers of a hot key from queueing up to ask for the same refresh.
 func (e *Entry[K, V]) FirstToAsk(now Instant) bool {

@@ -1,11 +1,6 @@
 package local
 
-import (
-	"cmp"
-	"math"
-	"slices"
-	"time"
-)
+import "math"
 
 const (
 	// An entry's reads are counted one by one up to exactReads, and then by
@@ -18,7 +13,6 @@ const (
 	forwardedReads = 16
 
 	maxReads = 1 << 30
-	halfLife = 10 * time.Minute
 )
 
 // sampled picks one number in sampleRate, with no period for a loop over keys
@@ -52,58 +46,4 @@ func (t *Tier[K, V]) count(e *Entry[K, V], reads uint32) uint32 {
 		t.values.GetIfPresent(e.Key)
 	}
 	return n
-}
-
-// inherit carries the read counts over from the entry that e replaces.
-func (e *Entry[K, V]) inherit(old *Entry[K, V]) {
-	if e.ID == old.ID && e.Loaded == old.Loaded { // the same load, on new terms
-		e.reads.Store(old.reads.Load())
-		e.history = old.history
-		return
-	}
-	since := e.Loaded - old.Loaded
-	e.history = uint32(min(fade(float64(old.history), since)+fade(float64(old.Reads()), e.Loaded-old.Expires), maxReads) + 0.5)
-}
-
-func fade(reads float64, age time.Duration) float64 {
-	if age <= 0 {
-		return reads
-	}
-	return reads * math.Exp2(-float64(age)/float64(halfLife))
-}
-
-// Hottest returns the keys of the n most read values, the most read first. It
-// visits every entry.
-func (t *Tier[K, V]) Hottest(n int) []K {
-	if n <= 0 {
-		return nil
-	}
-	type ranked struct {
-		key  K
-		heat float64
-	}
-	var (
-		top   []ranked
-		floor float64 // no key at or below it is among the first n
-		now   = t.Now()
-	)
-	trim := func() {
-		slices.SortFunc(top, func(a, b ranked) int { return cmp.Compare(b.heat, a.heat) })
-		if len(top) >= n {
-			top, floor = top[:n], top[n-1].heat
-		}
-	}
-	for key, e := range t.values.All() {
-		if heat := e.Heat(now); heat > floor {
-			if top = append(top, ranked{key, heat}); len(top)/2 > n {
-				trim()
-			}
-		}
-	}
-	trim()
-	keys := make([]K, len(top))
-	for i, r := range top {
-		keys[i] = r.key
-	}
-	return keys
 }

@@ -36,7 +36,8 @@ type Tier[K comparable, V any] struct {
 	// Absences have room of their own, so no flood of them can evict a value.
 	absences *otter.Cache[K, *Entry[K, V]]
 
-	hits Counter
+	departed departed[K]
+	hits     Counter
 }
 
 // Limits bound a tier. One of Entries and Weight is set.
@@ -65,7 +66,7 @@ func (t *Tier[K, V]) storage(entries int, weight uint64) *otter.Cache[K, *Entry[
 		MaximumSize:      entries,
 		MaximumWeight:    weight,
 		Executor:         func(maintain func()) { maintain() },
-		OnAtomicDeletion: func(d otter.DeletionEvent[K, *Entry[K, V]]) { t.retire(d.Value) },
+		OnAtomicDeletion: t.retire,
 	}
 	if weight > 0 {
 		// Otter never evicts an entry that weighs nothing.
@@ -123,7 +124,7 @@ func (t *Tier[K, V]) Lookup(key K) (*Entry[K, V], Standing) {
 	if !t.valid(e) {
 		return nil, Standing{Epoch: epoch}
 	}
-	return e, Standing{Epoch: epoch, Doubted: e.state.Load()>>1 < t.doubted.Load()}
+	return e, Standing{Epoch: epoch, Doubted: t.Doubts(e.state.Load() >> 1)}
 }
 
 func (t *Tier[K, V]) stored(key K) *Entry[K, V] {
@@ -160,6 +161,9 @@ func (t *Tier[K, V]) Put(e *Entry[K, V], valid Epoch) {
 			other.Invalidate(e.Key)
 		}
 	}
+	if heat := t.departed.take(e.Key, t.Now()); heat > 0 {
+		e.setHistory(heat)
+	}
 	home.Set(e.Key, e)
 	t.front.resize(t.values.EstimatedSize())
 }
@@ -172,9 +176,14 @@ func (t *Tier[K, V]) Remove(key K) {
 	}
 }
 
-func (t *Tier[K, V]) retire(e *Entry[K, V]) {
+func (t *Tier[K, V]) retire(d otter.DeletionEvent[K, *Entry[K, V]]) {
+	e := d.Value
 	e.state.Store(0)
 	t.front.remove(e)
+	if d.Cause != otter.CauseReplacement && !e.Absent && e.reads.Load()+e.history > 1 {
+		now := t.Now()
+		t.departed.add(e.Key, e.Heat(now), now)
+	}
 }
 
 // Epoch returns the current epoch.
@@ -188,6 +197,9 @@ func (t *Tier[K, V]) Doubt() {
 	t.doubted.Store(t.Epoch() + 1)
 	t.Advance()
 }
+
+// Doubts reports whether Doubt has been called since that epoch began.
+func (t *Tier[K, V]) Doubts(e Epoch) bool { return e < t.doubted.Load() }
 
 // Clear starts a new epoch, in which every earlier entry is gone. Their memory
 // is freed by Sweep, or by eviction.

@@ -1,0 +1,146 @@
+package local
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	halfLife = 10 * time.Minute
+
+	// maxDeparted is how many popular keys are remembered without their entries.
+	maxDeparted = 8192
+)
+
+func fade(reads float64, age time.Duration) float64 {
+	if age <= 0 {
+		return reads
+	}
+	return reads * math.Exp2(-float64(age)/float64(halfLife))
+}
+
+// Heat returns how often the key has been read. Reads fade once the entry that
+// answered them has expired.
+func (e *Entry[K, V]) Heat(now Instant) float64 {
+	return fade(float64(e.history)+float64(e.reads.Load()), now-e.Expires)
+}
+
+// inherit carries the read counts over from the entry that e replaces.
+func (e *Entry[K, V]) inherit(old *Entry[K, V]) {
+	if e.ID == old.ID && e.Loaded == old.Loaded { // the same load, on new terms
+		e.reads.Store(old.reads.Load())
+		e.history = old.history
+		return
+	}
+	e.setHistory(fade(float64(old.history), e.Loaded-old.Loaded) + fade(float64(old.Reads()), e.Loaded-old.Expires))
+}
+
+func (e *Entry[K, V]) setHistory(reads float64) { e.history = uint32(min(reads, maxReads) + 0.5) }
+
+// departed keeps the heat of popular keys that were evicted or invalidated. A
+// key that was read once never enters, so no scan can push one out.
+type departed[K comparable] struct {
+	mu    sync.Mutex // taken under otter's locks; nothing is taken under it
+	heats map[K]heatAt
+	floor heatAt // of the coldest key that was kept when it was last full
+}
+
+type heatAt struct {
+	heat float64
+	at   Instant
+}
+
+func (h heatAt) by(now Instant) float64 { return fade(h.heat, now-h.at) }
+
+func (d *departed[K]) add(key K, heat float64, now Instant) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if heat <= d.floor.by(now) {
+		return
+	}
+	if d.heats == nil {
+		d.heats = map[K]heatAt{}
+	}
+	if d.heats[key] = (heatAt{heat, now}); len(d.heats) < 2*maxDeparted {
+		return
+	}
+	top := ranking[K]{n: maxDeparted}
+	for key, h := range d.heats {
+		top.offer(key, h.by(now))
+	}
+	top.trim()
+	clear(d.heats)
+	for _, r := range top.keys {
+		d.heats[r.key] = heatAt{r.heat, now}
+	}
+	d.floor = heatAt{top.floor, now}
+}
+
+// take returns a key's heat, and forgets it.
+func (d *departed[K]) take(key K, now Instant) float64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h, ok := d.heats[key]
+	if !ok {
+		return 0
+	}
+	delete(d.heats, key)
+	return h.by(now)
+}
+
+// ranking finds the n hottest of the keys offered, in O(n) space.
+type ranking[K comparable] struct {
+	n     int
+	keys  []ranked[K]
+	floor float64 // no key at or below it is among them
+}
+
+type ranked[K comparable] struct {
+	key  K
+	heat float64
+}
+
+func (r *ranking[K]) offer(key K, heat float64) {
+	if heat > r.floor {
+		if r.keys = append(r.keys, ranked[K]{key, heat}); len(r.keys)/2 > r.n {
+			r.trim()
+		}
+	}
+}
+
+func (r *ranking[K]) trim() {
+	slices.SortFunc(r.keys, func(a, b ranked[K]) int { return cmp.Compare(b.heat, a.heat) })
+	if len(r.keys) >= r.n {
+		r.keys, r.floor = r.keys[:r.n], r.keys[r.n-1].heat
+	}
+}
+
+// Hottest returns the n most read keys that have, or had, a value; the most
+// read first. It visits every entry.
+func (t *Tier[K, V]) Hottest(n int) []K {
+	if n <= 0 {
+		return nil
+	}
+	top, now := ranking[K]{n: n}, t.Now()
+	for key, e := range t.values.All() {
+		top.offer(key, e.Heat(now))
+	}
+	t.departed.mu.Lock()
+	for key, h := range t.departed.heats {
+		top.offer(key, h.by(now))
+	}
+	t.departed.mu.Unlock()
+	top.trim()
+
+	// A key that departed meanwhile has been offered twice.
+	keys, seen := make([]K, 0, len(top.keys)), make(map[K]bool, len(top.keys))
+	for _, r := range top.keys {
+		if !seen[r.key] {
+			keys, seen[r.key] = append(keys, r.key), true
+		}
+	}
+	return keys
+}

@@ -1,0 +1,160 @@
+package local
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func put(t *Tier[int, int64], key int, value int64) *Entry[int, int64] {
+	e := &Entry[int, int64]{Key: key, Value: value, Quiet: time.Hour, Terms: &Terms{}}
+	e.Expires, e.Loaded = time.Hour, Instant(value)
+	t.Put(e, t.Epoch())
+	return e
+}
+
+// read is what the cache does: a hit, or else a judgement that arms the entry.
+func read(t *Tier[int, int64], key int) *Entry[int, int64] {
+	if e := t.Hit(key); e != nil {
+		return e
+	}
+	e, standing := t.Lookup(key)
+	if e == nil || standing.Doubted {
+		return nil
+	}
+	t.Count(e)
+	t.Arm(e, standing)
+	return e
+}
+
+func newTier(entries int) *Tier[int, int64] {
+	return New[int, int64](Limits{Entries: entries, Absences: 16})
+}
+
+func TestHitNeedsAnArmedQuietEntryOfThisEpoch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tier := newTier(10)
+		expect := func(when string, hit bool) {
+			t.Helper()
+			if got := tier.Hit(1) != nil; got != hit {
+				t.Errorf("%s: hit = %v", when, got)
+			}
+		}
+		put(tier, 1, 1)
+		expect("unarmed", false)
+		read(tier, 1)
+		expect("armed", true)
+
+		e, judged := tier.Lookup(1)
+		tier.Advance()
+		tier.Arm(e, judged)
+		expect("armed on a judgement of the last epoch", false)
+		read(tier, 1)
+		expect("armed again", true)
+		time.Sleep(time.Hour)
+		expect("no longer quiet", false)
+	})
+}
+
+func TestNoReadSeesAValueOlderThanTheLastChange(t *testing.T) {
+	for name, retire := range map[string]func(*Tier[int, int64]){
+		"Put":    func(*Tier[int, int64]) {},
+		"Remove": func(t *Tier[int, int64]) { t.Remove(0) },
+		"Doubt":  (*Tier[int, int64]).Doubt,
+		"Clear":  func(t *Tier[int, int64]) { t.Clear(); t.Sweep() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			tier := newTier(200)
+			var floor atomic.Int64 // no value below it may be seen any more
+			var stop atomic.Bool
+			var readers sync.WaitGroup
+			for range 3 {
+				readers.Go(func() {
+					for !stop.Load() {
+						least := floor.Load()
+						if e := read(tier, 0); e != nil && e.Value < least {
+							t.Errorf("read %d after %d was retired", e.Value, least-1)
+							return
+						}
+					}
+				})
+			}
+			for v := range int64(2000) {
+				put(tier, 0, v)
+				floor.Store(v)
+				put(tier, int(v)+1, 0) // the table grows, and otter evicts
+				if retire(tier); name != "Put" {
+					floor.Store(v + 1)
+				}
+			}
+			stop.Store(true)
+			readers.Wait()
+		})
+	}
+}
+
+func TestEvictedEntriesLeaveTheFrontTable(t *testing.T) {
+	tier := newTier(100)
+	for key := range 5000 {
+		put(tier, key, 0)
+		read(tier, key)
+		read(tier, key)
+	}
+	found := 0
+	for key := range 5000 {
+		if tier.front.get(key) != nil {
+			found++
+		}
+	}
+	if found == 0 || found > 100 || tier.Len() != 100 {
+		t.Errorf("%d entries in front of %d", found, tier.Len())
+	}
+}
+
+func TestSampledCountsAreClose(t *testing.T) {
+	tier := newTier(100)
+	entries := []*Entry[int, int64]{put(tier, 0, 0), put(tier, 1, 0)}
+	for i := range 200_000 {
+		read(tier, i%2) // in step with any period that sampling might have
+	}
+	for _, e := range entries {
+		if n := e.Reads(); n < 95_000 || n > 105_000 {
+			t.Errorf("counted %d of 100000 reads", n)
+		}
+	}
+}
+
+func TestHeatOutlivesTheEntryInBoundedMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tier := newTier(10)
+		for key := range 3 * maxDeparted {
+			put(tier, key, 0)
+			reads := 2
+			if key < 3 {
+				reads = 10 - key
+			}
+			for range reads {
+				read(tier, key)
+			}
+			tier.Remove(key)
+		}
+		put(tier, 1, 1)
+		if got := tier.Hottest(3); !slices.Equal(got, []int{0, 1, 2}) || len(tier.departed.heats) > 2*maxDeparted {
+			t.Errorf("hottest %v, %d remembered", got, len(tier.departed.heats))
+		}
+	})
+}
+
+func TestClockCountsSleepButNotAdjustments(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c Clock
+		c.start()
+		time.Sleep(time.Minute)
+		if c.CatchUp() || c.leap(-time.Hour) || c.leap(time.Millisecond) || !c.leap(time.Hour) || c.Now() != 61*time.Minute {
+			t.Errorf("the clock reads %v, want 1h1m", c.Now())
+		}
+	})
+}

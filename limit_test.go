@@ -1,0 +1,152 @@
+package herdless_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/store"
+)
+
+func TestMaxLoadsCapsTheOriginAndQueuesTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := newOrigin(ms)
+		cfg := o.batchConfig(nil)
+		cfg.MaxLoads, cfg.MaxBatch = 2, 128
+		values, err := open(t, cfg).GetMany(t.Context(), numbered("k", 17_024))
+		is(t, err, herdless.ErrOverloaded)
+		equal(t, "values, peak", [2]int{len(values), o.peak}, [2]int{2*128 + 16_384, 2})
+	})
+}
+
+func TestCallersGoBeforeRefreshesAndAbandonedLoadsAreDropped(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(0)
+		cfg := o.config(s)
+		cfg.MaxLoads, cfg.StaleWhileRevalidate = 1, time.Hour
+		c := open(t, cfg)
+		get(t.Context(), c, "stale")
+		time.Sleep(time.Minute)
+		o.set(time.Second, nil)
+
+		start(t.Context(), c, "running")
+		(<-start(t.Context(), c, "stale")).is(t, "stale#1", 0)
+		start(within(t, ms), c, "abandoned")
+		if s != nil {
+			equal(t, "leases while queued", len(leases(t, s)), 1)
+		}
+		get(t.Context(), c, "caller").is(t, "caller#1", 2*time.Second)
+		time.Sleep(5 * time.Second)
+		synctest.Wait()
+		equal(t, "loads", fmt.Sprint(o.perKey), "map[caller:1 running:1 stale:2]")
+	})
+}
+
+func TestWaitForASlotNeverEndsInALoad(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		c, o := expired(t, s, func(c *config) { c.MaxLoads, c.MaxWait, c.StaleWait = 1, time.Second, herdless.Off })
+		o.set(10*time.Second, nil)
+		start(t.Context(), c, "running")
+		is(t, get(t.Context(), c, "queued").err, herdless.ErrWaitTimeout, herdless.ErrOverloaded)
+		get(t.Context(), c, "k").is(t, "k#1", time.Second)
+		equal(t, "loads", o.count(), 2)
+	})
+}
+
+func TestWaiterHoldsNoSlot(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(time.Second)
+		cfg := o.config(s)
+		cfg.MaxLoads = 1
+		a, b := open(t, cfg), open(t, cfg)
+		start(t.Context(), a, "k")
+		start(t.Context(), b, "k")
+		get(t.Context(), b, "other").is(t, "other#1", time.Second)
+	})
+}
+
+func TestLoadersThatReadOtherKeysFinishWithOneSlot(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		var c *cache
+		o := newOrigin(ms)
+		cfg := o.config(s)
+		cfg.MaxLoads = 1
+		cfg.Load = func(ctx context.Context, key string) (string, error) {
+			if len(key) < 4 {
+				var wg sync.WaitGroup
+				var left, right reply
+				wg.Go(func() { left = get(ctx, c, key+"l") })
+				wg.Go(func() { right = get(ctx, c, key+"r") })
+				if wg.Wait(); left.err != nil || right.err != nil {
+					return "", errors.Join(left.err, right.err)
+				}
+			}
+			return o.load(ctx, key)
+		}
+		c = open(t, cfg)
+		values, err := c.GetMany(t.Context(), []string{"a", "b", "al"})
+		must(t, err)
+		equal(t, "values, loads, peak", [3]int{len(values), o.count(), o.peak}, [3]int{3, 30, 1})
+	})
+}
+
+func TestLoaderThatReachesItsOwnKeyGetsAnError(t *testing.T) {
+	needs := map[string]string{"self": "self", "a": "b", "b": "a"}
+	for _, keys := range [][]string{{"self"}, {"a"}, {"a", "b"}} {
+		withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+			var c *cache
+			cfg := newOrigin(0).config(s)
+			cfg.Load = func(ctx context.Context, key string) (string, error) {
+				time.Sleep(ms)
+				return c.Get(ctx, needs[key])
+			}
+			c = open(t, cfg)
+			begin := time.Now()
+			_, err := c.GetMany(t.Context(), keys)
+			if !strings.Contains(fmt.Sprint(err), "same key") || time.Since(begin) > 2*ms {
+				t.Errorf("%v: got %v after %v, want a prompt error", keys, err, time.Since(begin))
+			}
+		})
+	}
+}
+
+func TestRunningLoaderMayStillReadDuringClose(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		c := open(t, newOrigin(ms).config(s))
+		done := make(chan string)
+		go func() {
+			v, err := c.GetOrLoad(t.Context(), "outer", func(ctx context.Context) (string, error) {
+				time.Sleep(time.Second)
+				return c.Get(ctx, "inner")
+			})
+			done <- fmt.Sprint(v, " ", err)
+		}()
+		synctest.Wait()
+		must(t, c.Close(t.Context()))
+		equal(t, "result", <-done, "inner#1 <nil>")
+	})
+}
+
+func TestLocalTierIsBounded(t *testing.T) {
+	for name, bound := range map[string]func(*config){
+		"entries":    func(c *config) { c.MaxEntries = 100 },
+		"weight":     func(c *config) { c.MaxWeight, c.Weigh = 1000, func(string, string) int64 { return 10 } },
+		"weightless": func(c *config) { c.MaxWeight, c.Weigh = 100, func(string, string) int64 { return 0 } },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			cfg := newOrigin(0).config(nil)
+			bound(&cfg)
+			c := open(t, cfg)
+			for _, key := range numbered("k", 2000) {
+				get(t.Context(), c, key).is(t, key+"#1", 0)
+			}
+			equal(t, name, c.Stats().Entries, 100)
+		})
+	}
+}

@@ -1,0 +1,188 @@
+package herdless_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/store"
+)
+
+const storeTimeout = 250 * ms
+
+func TestOnlyTheFirstMissesPayForAFrozenStore(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(0), &wire{Store: s}
+		c := open(t, tagged(o.config(w)))
+		w.frozen.Store(true)
+		for i, key := range numbered("k", 300) {
+			want := time.Duration(0)
+			if i < 3 {
+				want = storeTimeout
+			}
+			get(t.Context(), c, key).is(t, key+"#1", want)
+			time.Sleep(100 * ms)
+		}
+		equal(t, "down", c.Stats().StoreDown, true)
+		w.frozen.Store(false)
+		time.Sleep(2 * time.Second)
+		get(t.Context(), c, "after")
+		equal(t, "source after recovery", get(t.Context(), open(t, o.config(s)), "after").Source, herdless.FromStore)
+	})
+}
+
+func TestStoreThatFreezesDuringALoadCostsOneTimeout(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(5*time.Second), &wire{Store: s}
+		c := open(t, tagged(o.config(w)))
+		loading := start(t.Context(), c, "k")
+		w.frozen.Store(true)
+		if r := <-loading; r.Value != "k#1" || r.took > 5*time.Second+storeTimeout {
+			t.Errorf("got %+v", r)
+		}
+		get(t.Context(), c, "k").is(t, "k#1", 0)
+	})
+}
+
+func TestOnStoreDown(t *testing.T) {
+	for policy, want := range map[herdless.Fallback][]error{
+		herdless.FallbackLoad:     nil,
+		herdless.FallbackError:    {herdless.ErrStoreUnavailable},
+		herdless.FallbackNotFound: {herdless.ErrStoreUnavailable, herdless.ErrNotFound},
+	} {
+		withStore(t, func(t *testing.T, s store.Store) {
+			o, w := newOrigin(0), &wire{Store: s}
+			cfg := o.config(w)
+			cfg.OnStoreDown, cfg.NotFound = policy, errOrigin
+			c := open(t, cfg)
+			w.frozen.Store(true)
+			for _, r := range herd(t.Context(), 20, "k", c) {
+				if is(t, r.err, want...); want == nil {
+					r.is(t, "k#1", storeTimeout)
+				}
+				equal(t, "is Config.NotFound or a deadline", errors.Is(r.err, errOrigin) || errors.Is(r.err, context.DeadlineExceeded), false)
+			}
+			w.frozen.Store(false)
+			get(t.Context(), c, "k").is(t, "k#1", 0)
+		})
+	}
+}
+
+func TestCopiesAreServedToTheEndOfTheirLifeWhileTheStoreIsDown(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		w := &wire{Store: s}
+		cfg := newOrigin(0).config(w)
+		cfg.LocalTTL, cfg.StaleIfError, cfg.OnStoreDown = time.Second, time.Minute, herdless.FallbackError
+		c := open(t, cfg)
+		get(t.Context(), c, "k")
+		w.frozen.Store(true)
+		for begin := time.Now(); time.Since(begin) < 2*time.Minute; time.Sleep(time.Second) {
+			if r := get(t.Context(), c, "k"); r.Value != "k#1" || r.took > storeTimeout {
+				t.Fatalf("got %+v", r)
+			}
+		}
+		is(t, get(t.Context(), c, "k").err, herdless.ErrStoreUnavailable)
+	})
+}
+
+func TestFirstStaleReadOnAFrozenStoreKeepsItsBudget(t *testing.T) {
+	for budget, want := range map[time.Duration]time.Duration{50 * ms: 50 * ms, time.Hour: storeTimeout} {
+		withStore(t, func(t *testing.T, s store.Store) {
+			w := &wire{Store: s}
+			c, _ := expired(t, w, nil)
+			w.frozen.Store(true)
+			get(within(t, budget), c, "k").is(t, "k#1", want)
+			time.Sleep(time.Second)
+			equal(t, "refreshed behind", get(t.Context(), c, "k").Value, "k#2")
+		})
+	}
+}
+
+func TestFailedChangeActsLocallyAndIsReplayed(t *testing.T) {
+	forEachChange(t, func(t *testing.T, change func(context.Context, *cache) error) {
+		withStore(t, func(t *testing.T, s store.Store) {
+			o, w := newOrigin(0), &wire{Store: s}
+			a, b := open(t, tagged(o.config(w))), open(t, tagged(o.config(s)))
+			herd(t.Context(), 1, "k", a, b)
+			w.frozen.Store(true)
+			is(t, change(t.Context(), a), herdless.ErrStoreUnavailable)
+			equal(t, "unsent", a.Stats().Unsent, 1)
+			w.frozen.Store(false)
+			get(t.Context(), a, "k").is(t, "k#2", 0) // before any replay in the background
+			time.Sleep(time.Second)
+			equal(t, "unsent", a.Stats().Unsent, 0)
+			equal(t, "old value elsewhere", get(t.Context(), b, "k").Value == "k#1", false)
+		})
+	})
+}
+
+func TestBacklogOverflowsIntoOneClear(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(0), &wire{Store: s}
+		a, b := open(t, o.config(w)), open(t, o.config(s))
+		get(t.Context(), b, "k")
+		w.frozen.Store(true)
+		is(t, a.Invalidate(t.Context(), numbered("many", 10_001)...), herdless.ErrStoreUnavailable)
+		equal(t, "unsent", a.Stats().Unsent, 1)
+		w.frozen.Store(false)
+		time.Sleep(time.Second)
+		get(t.Context(), b, "k").is(t, "k#2", 0)
+	})
+}
+
+func TestCloseReportsWhatIsUnsent(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		w := &wire{Store: s}
+		c := open(t, newOrigin(0).config(w))
+		w.frozen.Store(true)
+		_ = c.Invalidate(t.Context(), "a", "b")
+		err := c.Close(t.Context())
+		is(t, err, herdless.ErrStoreUnavailable)
+		equal(t, "counts them", strings.Contains(fmt.Sprint(err), "2 invalidations"), true)
+	})
+}
+
+func TestCopiesAreCheckedAfterAGapInNotices(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(0), &wire{Store: s}
+		a, b := open(t, o.config(w)), open(t, o.config(s))
+		w.muted.Store(true)
+		w.receive(store.Notice{Event: store.Deaf})
+		get(t.Context(), a, "k")
+		must(t, b.Invalidate(t.Context(), "k"))
+		time.Sleep(time.Second)
+		get(t.Context(), a, "k").is(t, "k#2", 0) // LocalTTL is 1s while deaf
+		get(t.Context(), a, "same")
+
+		must(t, b.Invalidate(t.Context(), "k"))
+		w.receive(store.Notice{Event: store.Listening})
+		get(t.Context(), a, "k").is(t, "k#3", 0)
+		r := get(t.Context(), a, "same")
+		equal(t, "unchanged copy", fmt.Sprint(r.Value, " ", r.Source), "same#1 store")
+	})
+}
+
+func TestRecoveryIsNoStampede(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(10*ms), &wire{Store: s}
+		cfg := o.config(w)
+		cfg.LocalTTL, cfg.TTL = time.Second, time.Hour
+		caches := fleet(t, 10, cfg)
+		w.frozen.Store(true)
+		for range 10 {
+			herd(t.Context(), 10, "k", caches...)
+			time.Sleep(time.Second)
+		}
+		equal(t, "loads in the outage", o.count(), 10)
+		w.frozen.Store(false)
+		for range 100 {
+			herd(t.Context(), 10, "k", caches...)
+			time.Sleep(50 * ms)
+		}
+		equal(t, "loads after it", o.count()-10, 1)
+	})
+}
