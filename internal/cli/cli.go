@@ -24,7 +24,13 @@ import (
 
 // root lists the commands, in the order of the help.
 type root struct {
-	Version versionCmd `cmd:"" help:"Print the version."`
+	Demo       demoCmd       `cmd:"" help:"Watch a herd hit a database, with and without protection."`
+	Proxy      proxyCmd      `cmd:"" help:"Cache an HTTP service, with one origin request for the whole fleet."`
+	Leases     leasesCmd     `cmd:"" help:"List the keys that are being loaded, and by whom."`
+	Inspect    inspectCmd    `cmd:"" help:"Show what the store knows about a key."`
+	Invalidate invalidateCmd `cmd:"" help:"Remove keys, tags or a whole cache, on every instance."`
+	Release    releaseCmd    `cmd:"" help:"Free a stuck lease, so that another instance loads the key."`
+	Version    versionCmd    `cmd:"" help:"Print the version."`
 }
 
 const description = "A read-through cache that asks the origin once, however many callers and processes miss together."

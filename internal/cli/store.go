@@ -103,3 +103,10 @@ func (l location) open() (backend, error) {
 		return nil, exitError{exitUsage, err}
 	}
 }
+
+// asGuest is for a store that belongs to another program. A file is not shrunk
+// to the default budget, which may be below its owner's.
+func (l location) asGuest() location {
+	l.file = append(l.file, sqlitestore.WithMaxBytes(1<<50))
+	return l
+}

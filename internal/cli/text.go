@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
@@ -49,4 +50,49 @@ func printJSON[T any](out *streams, result T) error {
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(result)
+}
+
+// shown returns a key, tag or name as it is if that is unmistakable, and quoted
+// as in Go otherwise.
+func shown(text string) string {
+	plain := text != "" && !isQuoted(text) && strings.TrimSpace(text) == text &&
+		!strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) || r == utf8.RuneError })
+	if plain {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+func isQuoted(text string) bool {
+	_, err := strconv.Unquote(text)
+	return err == nil && text[0] == '"'
+}
+
+// seconds is a duration that is a number of seconds in JSON.
+type seconds time.Duration
+
+func (s seconds) MarshalJSON() ([]byte, error) {
+	return strconv.AppendFloat(nil, float64(time.Duration(s).Microseconds())/1e6, 'f', -1, 64), nil
+}
+
+// String keeps as many digits as a person can use.
+func (s seconds) String() string {
+	d, unit := time.Duration(s), time.Microsecond
+	switch {
+	case d.Abs() >= time.Minute:
+		unit = time.Second
+	case d.Abs() >= time.Second:
+		unit = 100 * time.Millisecond
+	case d.Abs() >= time.Millisecond:
+		unit = time.Millisecond
+	}
+	return d.Round(unit).String()
+}
+
+// fromNow words a time that is this far ahead.
+func (s seconds) fromNow() string {
+	if s > 0 {
+		return "in " + s.String()
+	}
+	return (-s).String() + " ago"
 }
