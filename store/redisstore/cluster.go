@@ -19,7 +19,7 @@ import (
 const maxPasses = 3
 
 var (
-	errHiddenKeys  = errors.New("a slot is moving to a node that cannot be scanned yet: try again")
+	errHiddenKeys  = errors.New("some slots are on a node that the client does not know as a primary yet: try again")
 	errNoPrimaries = errors.New("the cluster has no primaries")
 )
 
@@ -28,14 +28,17 @@ func scanCluster(ctx context.Context, cluster clusterClient, prefix string, at p
 	if err != nil {
 		return page{}, err
 	}
-	if at.Node == "" {
+	if len(at.Nodes) == 0 {
 		now, err := readLayout(ctx, nodes)
 		if err != nil {
 			return page{}, err
 		}
-		at.Node, at.Layout = nodes[0].addr, now.hash
+		at.Layout = now.hash
+		for _, node := range nodes {
+			at.Nodes = append(at.Nodes, node.addr)
+		}
 	}
-	i := slices.IndexFunc(nodes, func(n primary) bool { return n.addr == at.Node })
+	i := slices.IndexFunc(nodes, func(n primary) bool { return n.addr == at.Nodes[0] })
 	if i < 0 { // it failed over or left, so this pass does not count
 		return page{next: position{Pass: at.Pass}}, nil
 	}
@@ -43,20 +46,17 @@ func scanCluster(ctx context.Context, cluster clusterClient, prefix string, at p
 	if err != nil || !p.last {
 		return p, err
 	}
-	if i+1 < len(nodes) {
-		p.next.Node, p.last = nodes[i+1].addr, false
+	if len(at.Nodes) > 1 {
+		p.next.Nodes, p.last = at.Nodes[1:], false
 		return p, nil
 	}
 
 	now, err := readLayout(ctx, nodes)
-	switch {
-	case err != nil:
+	if err != nil {
 		return page{}, err
-	case now.hash == at.Layout && !now.moving:
-	case at.Pass+1 < maxPasses:
+	}
+	if (now.moving || now.hash != at.Layout) && at.Pass+1 < maxPasses {
 		p.next, p.last = position{Pass: at.Pass + 1}, false
-	case now.hidden:
-		return page{}, errHiddenKeys
 	}
 	return p, nil
 }
@@ -113,13 +113,14 @@ func primaries(ctx context.Context, cluster clusterClient) ([]primary, error) {
 type layout struct {
 	hash   uint64 // changes when a slot changes hands, even if it comes back
 	moving bool   // a slot is on its way, or may be
-	hidden bool   // to a node that is not among the primaries
 }
 
+// readLayout fails if any of the nodes knows of slots on, or on their way to, a
+// node that is not among them. A client's list lags behind the Cluster.
 func readLayout(ctx context.Context, nodes []primary) (layout, error) {
 	var (
-		l            layout
-		ids, targets []string
+		l           layout
+		ids, owners []string
 	)
 	hash := fnv.New64a()
 	for _, node := range nodes {
@@ -131,17 +132,25 @@ func readLayout(ctx context.Context, nodes []primary) (layout, error) {
 		if i < 0 {
 			return layout{moving: true}, nil
 		}
+		for _, m := range members {
+			if len(m.slots) > 0 {
+				owners = append(owners, m.id)
+			}
+		}
 		self := members[i]
 		ids = append(ids, self.id)
 		hash.Write([]byte(self.id + self.epoch + " " + strings.Join(self.slots, " ")))
 		for _, slot := range self.slots {
 			l.moving = l.moving || strings.HasPrefix(slot, "[")
 			if _, target, ok := strings.Cut(strings.TrimSuffix(slot, "]"), "->-"); ok {
-				targets = append(targets, target)
+				owners = append(owners, target)
 			}
 		}
 	}
-	l.hash, l.hidden = hash.Sum64(), len(without(targets, ids)) > 0
+	if len(without(owners, ids)) > 0 {
+		return layout{}, errHiddenKeys
+	}
+	l.hash = hash.Sum64()
 	return l, nil
 }
 

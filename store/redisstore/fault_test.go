@@ -188,6 +188,21 @@ func TestOpensWhileTheServerIsDownAndFollowsRestarts(t *testing.T) {
 	}
 }
 
+func TestRecoversFromABlackHole(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.NewProxy(t, testserver.Redis(t))
+	h := open(t, proxy.URL())
+	h.put("v", "k")
+	proxy.BlackHole()
+	wantDeadlinesKept(t, h)
+	proxy.Heal()
+	eventually(t, "a read succeeds", func() bool {
+		_, err := h.tryRead("k")
+		return err == nil
+	})
+	h.wantData("k", "v")
+}
+
 func TestABatchSurvivesFlushedScripts(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)

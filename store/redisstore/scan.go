@@ -81,10 +81,10 @@ func (s *Store) Leases(ctx context.Context, cache string) ([]store.KeyLease, err
 // position is how far a scan has come. The zero position is the start.
 type position struct {
 	Cursor uint64 `json:"cursor"`
-	// On a Cluster, whose primaries are walked in the order of their addresses:
-	Node   string `json:"node,omitempty"`   // empty at the start of a pass
-	Pass   int    `json:"pass,omitempty"`   // from zero
-	Layout uint64 `json:"layout,omitempty"` // of the slots when the pass began
+	// On a Cluster:
+	Nodes  []string `json:"nodes,omitempty"`  // those left in this pass; none at its start
+	Pass   int      `json:"pass,omitempty"`   // from zero
+	Layout uint64   `json:"layout,omitempty"` // of the slots when the pass began
 }
 
 type page struct {

@@ -36,19 +36,18 @@ elseif peeked ~= '' then
   size = #peeked < PEEK and #peeked or call('STRLEN', key)
   -- This accepts exactly what decodeRecord accepts. If they disagreed, no
   -- reader could ever name the newest value, and no lease would be granted.
-  local valid = pcall(function()
-    local magic, stated, n, at
-    magic, stated, lease, since, deadline, mark, epoch, count, markEnds, announced, n, holder, at = unpack(HEAD, peeked)
-    assert(magic == MAGIC and stated == size and n <= MAX_VALUES)
-    for _ = 1, n do
-      local id, vExpires, vEnds, offset, length, vSlot
-      id, vExpires, vEnds, offset, length, vSlot, at = unpack(VALUE, peeked, at)
-      assert(offset + length <= size)
-      if vEnds > now then
-        values[#values + 1] = {id = id, expires = vExpires, ends = vEnds, offset = offset, length = length, slot = vSlot}
-      end
+  local valid, magic, stated, n, at
+  valid, magic, stated, lease, since, deadline, mark, epoch, count, markEnds, announced, n, holder, at =
+    pcall(unpack, HEAD, peeked)
+  valid = valid and magic == MAGIC and stated == size and n <= MAX_VALUES
+  for _ = 1, valid and n or 0 do
+    local whole, id, vExpires, vEnds, offset, length, vSlot, after = pcall(unpack, VALUE, peeked, at)
+    valid, at = whole and offset + length <= size, after
+    if not valid then break end
+    if vEnds > now then
+      values[#values + 1] = {id = id, expires = vExpires, ends = vEnds, offset = offset, length = length, slot = vSlot}
     end
-  end)
+  end
   if not valid then values = {} end
   if not valid or deadline + GRACE <= now then lease, since, deadline, holder = NONE, 0, 0, '' end
   if not valid or markEnds <= now then mark, epoch, count, markEnds = NONE, NONE, 0, 0 end

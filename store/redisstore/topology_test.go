@@ -78,6 +78,7 @@ func TestCluster(t *testing.T) {
 		}},
 		{"works while a slot moves", trafficDuringMigration},
 		{"clears a key that moves behind the scan", clearDuringMigration},
+		{"fails a Clear whose client lacks a primary", clearWithAStaleClient},
 		{"reads only primaries and follows a failover", clusterWithReplica},
 		{"clears a key on a new node or says it cannot", clearDuringScaleOut},
 		{"outlives a primary", clusterLosesAPrimary},
@@ -153,9 +154,9 @@ func clearDuringMigration(t *testing.T, cluster *testserver.RedisCluster) {
 		h.put("v", "{runaway}")
 		var finish func()
 		must(t, h.clear(func(cursor string) {
-			var at struct{ Node string }
+			var at struct{ Nodes []string }
 			must(t, json.Unmarshal([]byte(cursor), &at))
-			if finish != nil || at.Node != addrs[last] {
+			if finish != nil || !slices.Equal(at.Nodes, addrs[last:last+1]) {
 				return
 			}
 			if finish = cluster.BeginMove(slot, first); !leaveOpen {
@@ -169,6 +170,17 @@ func clearDuringMigration(t *testing.T, cluster *testserver.RedisCluster) {
 		if leaveOpen {
 			finish()
 		}
+	}
+}
+
+func clearWithAStaleClient(t *testing.T, cluster *testserver.RedisCluster) {
+	h := wrap(t, redis.NewClusterClient(&redis.ClusterOptions{
+		ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+			return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: cluster.Addrs()[0]}}}}, nil
+		},
+	}))
+	if err := h.clear(nil); err == nil || !strings.Contains(err.Error(), "try again") {
+		t.Errorf("Clear: %v, want it to fail", err)
 	}
 }
 
@@ -199,7 +211,7 @@ func clusterWithReplica(t *testing.T, cluster *testserver.RedisCluster) {
 	h.wantData("{replicated}", "v")
 	h.put("v", "{replicated}new")
 	e.hears(h)
-	must(t, h.clear(nil))
+	eventually(t, "every node knows of the failover", func() bool { return h.clear(nil) == nil })
 	h.wantEmpty("{replicated}")
 }
 
@@ -215,7 +227,7 @@ func clearDuringScaleOut(t *testing.T, cluster *testserver.RedisCluster) {
 	if err := blind.clear(nil); err == nil || !strings.Contains(err.Error(), "try again") {
 		t.Errorf("Clear: %v, want it to fail", err)
 	}
-	must(t, h.clear(nil))
+	eventually(t, "every node lists the new one", func() bool { return h.clear(nil) == nil })
 	h.wantEmpty("{pioneer}")
 }
 
