@@ -128,10 +128,15 @@ func (f *fleet) tooOld(c *call, a answer, v *version) string {
 	if c.begin.at <= v.loaded+f.tripTime() && !a.stale {
 		return ""
 	}
-	// A lone read returns as soon as it has its answer.
+	// A lone read returns as soon as it learns of its answer. If that is a load
+	// which it waited for, the wait may have gone on in the queue for a slot.
 	served := c.begin.at - tick
-	if len(c.keys) == 1 && c.inside == nil {
+	switch {
+	case len(c.keys) > 1 || c.inside != nil:
+	case a.stale:
 		served = max(served, c.end.at-f.tripTime())
+	case !f.capped():
+		served = max(served, c.end.at-f.lag())
 	}
 	switch {
 	case served > v.expires()+v.staleWindow():

@@ -73,8 +73,15 @@ func (f *fleet) voidRounds(key string, l *load) (n int) {
 // repeats reports whether a load was needless, given the one before it.
 func (f *fleet) repeats(l *load, last *version) bool {
 	stored := last.load.finished() && (last.kind == present || last.kind == absent) && last.load.end.before(l.begin)
+	from := min(last.load.asked(), last.load.begin.at-f.tripTime())
+	if !f.Store {
+		from = min(from, l.asked())
+	}
 	if !stored || l.begin.at+f.tripTime() >= last.expires() || !f.Store && f.MaxEntries < len(allKeys) ||
-		!f.undisturbed(last.key, min(last.load.asked(), last.load.begin.at-f.tripTime()), l.begin.at) {
+		!f.undisturbed(last.key, from, l.begin.at) {
+		return false
+	}
+	if c := l.trigger; c != nil && c.method == "Reload" && last.loaded-f.tripTime() <= c.begin.at-c.maxAge {
 		return false
 	}
 	if l.cause != herdless.CauseMiss && l.cause != herdless.CauseWarm {

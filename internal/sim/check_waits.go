@@ -99,7 +99,7 @@ func (f *fleet) checkBudget(c *call) {
 		}
 		return
 	}
-	if limit := c.begin.at + f.StaleWait + 3*f.tripTime(); f.StaleWait != herdless.Off && c.end.at > limit {
+	if limit := c.begin.at + f.StaleWait + 3*f.tripTime(); f.StaleWait != herdless.Off && c.method != "Reload" && c.end.at > limit {
 		if v := f.standby(c, limit); v != nil {
 			f.violate("P6", "%v waited past StaleWait, though v%d could be served", c, v.id)
 		}

@@ -38,6 +38,7 @@ type call struct {
 	method      string
 	keys        []string
 	giveUp      time.Duration // when its context ends
+	maxAge      time.Duration // of a Reload
 	unprotected bool
 	inside      *load // the loader that made it, if any
 	answers     []answer

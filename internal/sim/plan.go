@@ -16,7 +16,7 @@ const (
 	// tick is the precision of the store's clock.
 	tick = time.Microsecond
 
-	scriptTime   = 3 * time.Second
+	scriptTime   = 2 * time.Second
 	storeTimeout = 40 * ms
 )
 

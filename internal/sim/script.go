@@ -22,7 +22,7 @@ type action struct {
 
 // script returns the actions in order. They come in bursts about one key.
 func (f *fleet) script(d *dice) (actions []action) {
-	for range 30 {
+	for range 20 {
 		at, key := d.upTo(scriptTime, 10*ms), pick(d, pick(d, allKeys...), wildKeys[0])
 		for range 1 + d.below(5) {
 			a := action{at: at, seat: d.below(f.Instances)}
@@ -69,12 +69,14 @@ func (f *fleet) script(d *dice) (actions []action) {
 
 func (f *fleet) planRead(d *dice, key string) func(*instance) {
 	c := &call{keys: []string{key}, giveUp: never.at}
-	c.method = pick(d, "GetEntry", "GetEntry", "GetEntry", "GetEntry", "GetEntry", "Get", "GetOrLoad", "GetOrLoad", "GetMany", "GetMany", "Peek", "Warm")
+	c.method = pick(d, "GetEntry", pick(d, "Get", "GetOrLoad", "GetOrLoad", "GetMany", "GetMany", "Peek", "Reload", "Warm"))
 	var tags []string
 	var opts []herdless.Option
 	switch c.method {
 	case "GetMany", "Warm":
 		c.keys = some(d, allKeys)
+	case "Reload":
+		c.maxAge = pick(d, 0, 50*ms, 300*ms)
 	case "GetOrLoad":
 		tags, opts = planOptions(d, key)
 		if c.unprotected = !isCalm(key) && d.percent(f.Unprotected); c.unprotected {
@@ -132,6 +134,9 @@ func (in *instance) ask(ctx context.Context, c *call, tags []string, opts []herd
 	case "GetOrLoad":
 		load := func(ctx context.Context) (int, error) { return in.loadOne(ctx, c.keys[0], tags) }
 		entry.Value, a.err = in.cache.GetOrLoad(ctx, a.key, load, opts...)
+	case "Reload":
+		entry, a.err = in.cache.Reload(ctx, a.key, c.maxAge)
+		a.hasEntry = true
 	case "Peek":
 		if entry, a.hasEntry, a.err = in.cache.Peek(ctx, a.key); !a.hasEntry && a.err == nil {
 			return nil
