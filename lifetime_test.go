@@ -74,7 +74,7 @@ func TestStaleWhileRevalidateNeverMakesACallerWait(t *testing.T) {
 
 func TestInstanceWithNoCopyGetsTheStaleValueFromTheStore(t *testing.T) {
 	withStore(t, func(t *testing.T, s store.Store) {
-		o := newOrigin(time.Second)
+		o := newOrigin(0) // however quick the refresh
 		cfg := o.config(s)
 		cfg.StaleWhileRevalidate = time.Minute
 		get(t.Context(), open(t, cfg), "k")

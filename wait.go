@@ -95,6 +95,10 @@ func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 		return
 	case out.err != nil:
 		c.fail(req, r, out.err, sb)
+	case out.source == FromOrigin && req.counted() && !req.reloads && sb.stage(c.local.Now()) == revalidating:
+		// It was due this value at once. That the refresh beat it to it is chance.
+		c.serve(req, r, sb.entry, sb.source, true)
+		return
 	default:
 		c.serve(req, r, out.entry, out.source, false)
 	}
