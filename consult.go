@@ -16,7 +16,7 @@ import (
 // A key that is invalidated faster than it loads must not starve its readers.
 // After this many leases that end with nothing, or this many refusals of its
 // own, a flight loads without a lease and keeps nothing.
-const maxVoidRounds, maxRefusals = 2, 4
+const maxVoidRounds, maxRefusals = 2, 6
 
 // progress is what a flight has learnt so far.
 type progress[K comparable, V any] struct {
@@ -38,6 +38,7 @@ type progress[K comparable, V any] struct {
 	awaitedSince instant
 	voidRounds   int
 	refusals     int
+	askAgainAt   instant // for the lease, after a refusal
 
 	mode    mode
 	marker  store.Token // the Unshared result that an unleased load stands under
@@ -171,6 +172,8 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 		f.mode = unkept
 	case held:
 		return c.waitFor(f, s.Lease)
+	case c.local.Now() < f.askAgainAt:
+		return stepWait
 	default:
 		f.mode = leased
 	}
@@ -252,6 +255,15 @@ func (p *progress[K, V]) learn(s *sighting[K, V], orphaned bool) {
 	}
 }
 
+// refused notes that the record had changed since the look. Once is a race. More
+// often, reads and steps may disagree for a moment on whether an old value has
+// run out, so the flight gives that time to pass.
+func (p *progress[K, V]) refused(now instant) {
+	if p.refusals++; p.refusals > 1 {
+		p.askAgainAt = now + time.Millisecond<<p.refusals
+	}
+}
+
 // await notes the lease that stands in the flight's way.
 func (p *progress[K, V]) await(lease store.Lease, now instant) {
 	if lease.Token != p.awaited.Token {
@@ -274,7 +286,11 @@ func (c *Cache[K, V]) waitFor(f *flight[K, V], lease store.Lease) step {
 // pauseFor returns how long a waiting flight may sleep: to its next poll, the
 // lease's deadline or the end of MaxWait.
 func (c *Cache[K, V]) pauseFor(f *flight[K, V], s *sighting[K, V]) time.Duration {
-	waited := c.local.Now() - f.awaitedSince
+	now := c.local.Now()
+	if f.awaited.Token == 0 || !s.Lease.Deadline.After(s.Now) {
+		return f.askAgainAt - now
+	}
+	waited := now - f.awaitedSince
 	return min(pollPause(c.listening.Load(), c.cfg.LeaseTTL, waited, uniform()),
 		s.Lease.Deadline.Sub(s.Now), c.cfg.MaxWait-waited)
 }

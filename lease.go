@@ -62,7 +62,7 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 			f.await(result.Lease, now)
 			lost = append(lost, f)
 		default:
-			f.refusals++
+			f.refused(now)
 			lost = append(lost, f)
 		}
 	}

@@ -295,3 +295,26 @@ func TestEveryRecordExpires(t *testing.T) {
 		}
 	})
 }
+
+// hasty is a store whose reads run on a clock that is a little ahead.
+type hasty struct{ store.Store }
+
+func (h hasty) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+	snapshots, err := h.Store.Read(ctx, q)
+	for i, s := range snapshots {
+		now := s.Now.Add(25 * ms)
+		snapshots[i] = store.Snapshot{Record: s.At(now), Now: now}
+	}
+	return snapshots, err
+}
+
+func TestHerdJustBeforeARecordRunsOutCostsOneLoad(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(10 * ms)
+		get(t.Context(), open(t, o.config(s)), "k")
+		time.Sleep(time.Minute - 20*ms)
+		for _, r := range herd(t.Context(), 2, "k", fleet(t, 10, o.config(hasty{s}))...) {
+			equal(t, "value", r.Value, "k#2")
+		}
+	})
+}
