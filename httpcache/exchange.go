@@ -162,14 +162,20 @@ func (x *exchange) read(key string, maxAge time.Duration) (e herdless.Entry[*res
 	return e, true, err
 }
 
-// accepts applies the request's directives (RFC 9111, section 5.2.1) to an entry
-// that the Cache would serve. A reload is collapsed like any other load, so no
-// directive is a way to stampede the origin.
+// accepts reports whether an entry that the Cache would serve will do without a
+// reload, given the request's directives (RFC 9111, section 5.2.1). A reload is
+// collapsed like any other load, so none of them can stampede the origin.
 func (x *exchange) accepts(e herdless.Entry[*response]) bool {
 	r, wants := e.Value, x.wants
 	age := r.age + e.Age
 	switch {
-	case wants == &noWants, r.kind == failure:
+	case r.kind == failure:
+		return true
+	case e.Stale && age >= r.lifetime+max(r.whileRefreshing, r.whileFailing) && !x.acceptsStale(e):
+		// Only a failed request to the origin excuses this, and the Cache serves it
+		// also when the store is down. If the origin is, the reload fails at once.
+		return false
+	case wants == &noWants:
 		return true
 	case e.Source == herdless.FromOrigin, e.Age <= time.Since(wants.arrived):
 		return true // it is the load that the request waited for

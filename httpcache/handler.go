@@ -94,7 +94,7 @@ func relay(w http.ResponseWriter, body *follower) error {
 				return err
 			}
 		}
-		if err == io.EOF {
+		if err == io.EOF { //nolint:errorlint // only the bare value is a clean end
 			return nil
 		}
 		_ = control.Flush() // not every writer can

@@ -3,6 +3,7 @@ package httpcache_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/store"
 )
 
 func TestAHerdMakesOneOriginRequest(t *testing.T) {
@@ -223,6 +225,28 @@ func TestALoadOutlivesTheClientThatBeganIt(t *testing.T) {
 			time.Sleep(time.Minute)
 		}
 		o.wantCalls(t, 2)
+	})
+}
+
+// brokenStore fails every call.
+type brokenStore struct{ store.Store }
+
+func (brokenStore) Read(context.Context, store.Query) ([]store.Snapshot, error) {
+	return nil, io.ErrClosedPipe
+}
+
+func (brokenStore) Apply(context.Context, store.Batch) ([]store.Result, error) {
+	return nil, io.ErrClosedPipe
+}
+
+func TestAStoreOutageIsNoExcuseForAStaleResponse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := slowOrigin(200, minute)
+		f := &fleet{handlers: []http.Handler{newCache(t, httpcache.Config{Store: brokenStore{}}).Handler(o)}}
+		for i := range 3 {
+			wantBodies(t, f.herd(20, all("")), 200, fmt.Sprint("body ", i+1))
+			time.Sleep(61 * time.Second)
+		}
 	})
 }
 

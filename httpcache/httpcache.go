@@ -26,7 +26,6 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/herdless/herdless"
@@ -84,7 +83,7 @@ type Cache struct {
 	ignoreQuery    []string
 	ignoreRequests bool
 	log            *ratelog.Logger
-	failures       atomic.Uint64 // loads that ended in a failure kept as a value
+	failures       failureCount
 }
 
 // New returns a cache, or an error that names each bad setting.
@@ -160,23 +159,6 @@ func (cfg *Config) validate() error {
 	}
 	return errors.Join(errs...)
 }
-
-// Name returns Config.Name.
-func (c *Cache) Name() string { return c.cache.Name() }
-
-// Stats returns the counters of the underlying cache. A 5xx counts as a load
-// error; a read of the marker of an uncacheable URL counts as a hit.
-func (c *Cache) Stats() herdless.Stats {
-	stats := c.cache.Stats()
-	stats.LoadErrors += c.failures.Load()
-	return stats
-}
-
-// Flights returns up to n of the running flights, the oldest first.
-func (c *Cache) Flights(n int) []herdless.Flight { return c.cache.Flights(n) }
-
-// HotKeys returns up to n cached URLs, the most requested first.
-func (c *Cache) HotKeys(n int) []string { return c.cache.HotKeys(n) }
 
 // Close waits for the responses that are being stored until ctx ends. Requests
 // that the cache would have answered fail from then on.

@@ -22,27 +22,30 @@ type load struct {
 	x           *exchange
 	previous    herdless.Entry[*response]
 	hasPrevious bool
+	generation  uint64
 }
 
 // load is the Cache's loader. The Cache decides when it runs, and sees to it
 // that it runs once in the fleet.
 //
-// It returns an error only if the previous response can stand in, which the
-// Cache then serves while it backs off. Any other failure is returned as a
-// value, since waiters on other instances need the origin's status and body.
+// It returns an error if it has run out of time, or if the previous response can
+// stand in, which the Cache then serves while it backs off. Any other failure is
+// returned as a value, since waiters on other instances need its status and body.
 func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	x, ok := ctx.Value(exchangeKey{}).(*exchange)
 	if !ok {
 		return nil, errors.New("herdless: an HTTP response can be loaded only for a request")
 	}
-	l := load{x: x}
-	l.previous, l.hasPrevious = herdless.Previous[*response](ctx)
+	l := load{x: x, generation: rand.Uint64()}
+	if l.previous, l.hasPrevious = herdless.Previous[*response](ctx); l.hasPrevious {
+		l.generation = l.previous.Value.generation
+	}
 
 	f := x.takeSpare(key, l.hasPrevious)
 	if f == nil {
 		var err error
 		if f, err = x.fetch(ctx, l.previous.Value); err != nil {
-			return l.unreachable(err)
+			return l.unreachable(ctx, err)
 		}
 	}
 	defer f.release()
@@ -64,7 +67,7 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 		}
 		return l.inherit(r), nil
 	}
-	return l.fill(ctx, l.inherit(r), f)
+	return l.fill(ctx, r, f)
 }
 
 // fill reads the body, and lets this instance's waiters follow it meanwhile.
@@ -73,7 +76,7 @@ func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, err
 	arriving := &response{
 		kind: r.kind, status: r.status, header: r.header.Clone(), age: r.age, lifetime: r.lifetime,
 		public: r.public, credentialed: r.credentialed,
-		vary: r.vary, variant: r.variant, generation: r.generation, tags: r.tags, stream: stream,
+		vary: r.vary, variant: r.variant, generation: l.generation, tags: r.tags, stream: stream,
 	}
 	l.x.keepOwn(l.own(f, stream, r.kind != failure))
 	defer time.AfterFunc(streamAfter, func() { herdless.Offer(ctx, arriving) }).Stop()
@@ -86,13 +89,11 @@ func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, err
 	case errors.Is(err, spool.ErrOverflow):
 		return l.inherit(&response{kind: oversize}), nil
 	case err != nil:
-		return l.unreachable(fmt.Errorf("reading the body: %w", err))
+		return l.unreachable(ctx, fmt.Errorf("reading the body: %w", err))
 	}
 	r.setBody(body)
-	if r.kind != failure {
-		r.age += time.Since(f.received)
-	}
-	return r, nil
+	r.age += time.Since(f.received)
+	return l.inherit(r), nil
 }
 
 // own returns the answer for the client whose request was sent. It alone gets
@@ -134,8 +135,8 @@ func (l load) standsIn(unreachable bool) bool {
 	return r.age+l.previous.Age < r.lifetime+max(window, r.whileRefreshing)
 }
 
-func (l load) unreachable(err error) (*response, error) {
-	if l.standsIn(true) {
+func (l load) unreachable(ctx context.Context, err error) (*response, error) {
+	if ctx.Err() != nil || l.standsIn(true) {
 		return nil, err
 	}
 	r := plainFailure(statusOf(err))
@@ -147,14 +148,10 @@ func (l load) unreachable(err error) (*response, error) {
 // that is not the first. The first is only shared with its waiters: one
 // failure says little, and RFC 9111 lets no later request have it.
 func (l load) inherit(r *response) *response {
-	r.generation = rand.Uint64()
-	if l.hasPrevious {
-		r.generation = l.previous.Value.generation
-	}
-	if r.kind != failure {
+	if r.generation = l.generation; r.kind != failure {
 		return r
 	}
-	l.x.cache.failures.Add(1)
+	l.x.cache.failures.total.Add(1)
 	r.age, r.failures = 0, 1
 	if l.hasPrevious && l.previous.Value.kind == failure {
 		r.failures += l.previous.Value.failures

@@ -40,7 +40,7 @@ func (l *live) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func open(t *testing.T, rt http.RoundTripper) io.ReadCloser {
 	t.Helper()
-	resp, err := rt.RoundTrip(newRequest(http.MethodGet, page, "")) //nolint:bodyclose // closed by the cleanup
+	resp, err := rt.RoundTrip(newRequest(http.MethodGet, page, ""))
 	if err != nil {
 		t.Fatal(err)
 	}

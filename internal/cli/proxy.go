@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -128,6 +129,10 @@ func (c *proxyCmd) Run(ctx context.Context, out *streams) error {
 		Timeout: c.OriginTimeout, Concurrency: c.OriginConcurrency, AccessLog: c.AccessLog, Logger: logger,
 	}, cache)
 	defer p.Close()
+
+	// With a small heap, net/http's own garbage starts a collection every few
+	// thousand requests. These pages raise the threshold, and are never touched.
+	defer runtime.KeepAlive(make([]byte, min(c.Memory/8, 32<<20)))
 
 	group, ctx := errgroup.WithContext(ctx)
 	var warmed atomic.Bool

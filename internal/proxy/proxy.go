@@ -105,6 +105,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		req.Host = host
 	}
 	if req.ContentLength != 0 {
+		req = req.WithContext(req.Context()) // the server inspects its own Body
 		req.Body = &patientBody{ReadCloser: req.Body, control: http.NewResponseController(w)}
 	}
 	if p.cfg.AccessLog {

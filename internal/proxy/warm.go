@@ -90,6 +90,9 @@ func (p *Proxy) Warm(ctx context.Context, urls []string) {
 	progress := func(message string) {
 		p.cfg.Logger.Info(message, "done", done.Load(), "total", len(urls), "failed", failed.Load())
 	}
+	if len(urls) == 0 {
+		p.cfg.Logger.Warn("the list to warm has no URLs")
+	}
 	progress("warming")
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
