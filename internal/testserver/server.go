@@ -34,7 +34,7 @@ func Binary(tb testing.TB, name string) string {
 	if os.Getenv("CI") != "" || os.Getenv("HERDLESS_REQUIRE_SERVERS") != "" {
 		tb.Fatalf("install %s: this test may not be skipped here", name)
 	}
-	tb.Skipf("install %s to run this test", name)
+	skip(tb, name)
 	return ""
 }
 

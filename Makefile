@@ -1,0 +1,29 @@
+# Programs that the targets install for themselves.
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: test lint cross bench dist
+
+test: ## Run every test under the race detector, against real servers.
+	@scripts/need.sh redis-server memcached postgresql chromium
+	go test -race ./...
+	cd bench && go test -race ./...
+
+lint: ## Build, vet and lint all code, tests included.
+	@scripts/linter.sh
+	go build ./... && go vet ./... && golangci-lint run ./...
+	cd bench && go vet ./... && golangci-lint run ./...
+
+cross: ## Compile the library and the disk store for the other platforms.
+	@set -e; for platform in windows/amd64 darwin/arm64 android/arm64 ios/arm64; do \
+		echo "compiling for $$platform"; \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} \
+			go build -gcflags='all=-N -l -dwarf=false' . ./store/sqlitestore; \
+	done
+
+bench: ## Measure Herdless beside its peers. Run it on a quiet machine.
+	@scripts/need.sh redis-server varnish nginx wrk
+	cd bench && go run .
+
+dist: ## Build the release archives.
+	@case "$${PLATFORMS:-windows}" in *windows*) scripts/need.sh zip;; esac
+	scripts/dist.sh
