@@ -202,7 +202,8 @@ func (c *Cache[K, V]) believe(f *flight[K, V], s *sighting[K, V]) outcome[K, V] 
 		c.keep(f.key, e, s.tags, f.since)
 	}
 	for other := c.flights[f.key]; other != nil; other = other.older {
-		if !other.void && (!overtaken || other == f || other.standby.word.at < s.at) {
+		// Replies may pass each other, and the later look has the last word.
+		if !other.void && (other.standby.word.at <= s.at || other == f && !f.standby.vouched) {
 			other.setStandby(sb)
 		}
 	}

@@ -32,6 +32,10 @@ type word struct {
 	epoch local.Epoch
 }
 
+// noWord stands in when the store cannot be asked. It reaches the callers who
+// have come by now; for later ones, the store may be back.
+func (c *Cache[K, V]) noWord(now instant) word { return word{now - c.localTTL(), c.local.Epoch()} }
+
 // reaches is trusts for what a flight holds. A caller who boards long after the
 // word, or after a gap in the notices, must ask the store as for a local copy.
 func (c *Cache[K, V]) reaches(w word, req *request[K, V]) bool {

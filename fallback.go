@@ -6,7 +6,7 @@ package herdless
 func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause error) step {
 	c.mu.Lock()
 	sb, now := f.standby, c.local.Now()
-	sb.vouched, sb.word = true, word{now, c.local.Epoch()} // there is nobody to ask
+	sb.vouched, sb.word = true, c.noWord(now) // there is nobody to ask
 	f.setStandby(sb)
 	f.token = 0
 	stage, backoff := sb.stage(now), c.failures[f.key].during(now)

@@ -76,7 +76,7 @@ func (c *Cache[K, V]) standbyOf(e *entry[K, V], standing local.Standing, now ins
 	}
 	sb := standby[K, V]{entry: e, source: FromLocal, vouched: c.trusts(e, standing, now), word: word{e.Checked, standing.Epoch}}
 	if c.link != nil && c.link.Down() {
-		sb.word.at = now
+		sb.word = c.noWord(now)
 	}
 	return sb
 }

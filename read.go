@@ -215,6 +215,9 @@ func (c *Cache[K, V]) boardOne(req *request[K, V], r *read[K, V], gone error) {
 	}
 	now := c.local.Now()
 	known := c.standbyOf(e, standing, now)
+	if r.checked && known.entry != nil && !standing.Doubted && c.reaches(known.word, req) {
+		known.vouched = true // for this caller, however short LocalTTL is
+	}
 	if gone != nil {
 		c.fail(req, r, gone, known.atDeadline(gone).ifVouched())
 		return
@@ -232,13 +235,13 @@ func (c *Cache[K, V]) boardOne(req *request[K, V], r *read[K, V], gone error) {
 	switch backoff := c.backoffError(r.key, now); {
 	case kind == checking:
 	case req.peek:
-		c.fail(req, r, errNothing, known)
+		c.fail(req, r, errNothing, known.ifVouched())
 		return
 	case req.scope.wouldDeadlock(r.key, f):
 		c.fail(req, r, errCycle, standby[K, V]{})
 		return
 	case f == nil && !c.canLoad(req):
-		c.fail(req, r, errNoLoader, known)
+		c.fail(req, r, errNoLoader, known.ifVouched())
 		return
 	case req.unprotected && c.canLoad(req):
 		if f != nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/herdless/herdless/store/memstore"
 )
 
-const rgMs = time.Millisecond
+const rgTick = time.Millisecond
 
 var errRgOrigin = errors.New("the origin failed")
 
@@ -29,7 +29,7 @@ type rgFleet struct {
 
 	readReply, applyReply, loadTime atomic.Int64 // how long each takes
 	reads, loads                    atomic.Int64
-	failing                         atomic.Bool
+	failing, refusing               atomic.Bool
 }
 
 func rgTest(t *testing.T, test func(*testing.T, *rgFleet)) {
@@ -38,7 +38,10 @@ func rgTest(t *testing.T, test func(*testing.T, *rgFleet)) {
 
 func (f *rgFleet) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
 	if f.reads.Add(1) > 1000 { // let the clock move, and the test end
-		time.Sleep(rgMs)
+		time.Sleep(rgTick)
+	}
+	if f.refusing.Load() {
+		return nil, errors.New("refused")
 	}
 	defer time.Sleep(time.Duration(f.readReply.Load()))
 	return f.Store.Read(ctx, q)
@@ -102,13 +105,13 @@ func TestLateCallerDoesNotTakeAReplyOlderThanLocalTTL(t *testing.T) {
 				a, b := f.start(cfg), f.start(cfg)
 				if reply == "read" {
 					f.want(a, 1)
-					f.readReply.Store(int64(100 * rgMs))
+					f.readReply.Store(int64(100 * rgTick))
 				} else {
-					f.applyReply.Store(int64(100 * rgMs))
+					f.applyReply.Store(int64(100 * rgTick))
 				}
-				f.begin(b, 10*rgMs)
+				f.begin(b, 10*rgTick)
 				f.must(a.Invalidate(t.Context(), "k"))
-				time.Sleep(10 * rgMs)
+				time.Sleep(10 * rgTick)
 				f.want(b, 2)
 			})
 		})
@@ -117,25 +120,25 @@ func TestLateCallerDoesNotTakeAReplyOlderThanLocalTTL(t *testing.T) {
 
 func TestLateCallerDoesNotTakeAValueThatExpiredOnTheWay(t *testing.T) {
 	rgTest(t, func(_ *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: 50 * rgMs}
+		cfg := rgConfig{TTL: 50 * rgTick}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
-		f.readReply.Store(int64(100 * rgMs))
-		f.begin(b, 60*rgMs)
+		f.readReply.Store(int64(100 * rgTick))
+		f.begin(b, 60*rgTick)
 		f.want(b, 2)
 	})
 }
 
 func TestLateCallerDoesNotTakeAStandbyOlderThanLocalTTL(t *testing.T) {
 	rgTest(t, func(t *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: rgMs, LocalTTL: 50 * rgMs}
+		cfg := rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: rgTick, LocalTTL: 50 * rgTick}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(b, 1)
 		time.Sleep(2 * time.Second)
-		f.loadTime.Store(int64(500 * rgMs))
+		f.loadTime.Store(int64(500 * rgTick))
 		f.want(b, 1)
 		f.must(a.Invalidate(t.Context(), "k"))
-		time.Sleep(100 * rgMs)
+		time.Sleep(100 * rgTick)
 		f.want(b, 3) // the second load is void too
 	})
 }
@@ -144,15 +147,15 @@ func TestLateCallerStillGetsAValidStandby(t *testing.T) {
 	for _, failing := range []bool{false, true} {
 		t.Run("failing="+strconv.FormatBool(failing), func(t *testing.T) {
 			rgTest(t, func(_ *testing.T, f *rgFleet) {
-				c := f.start(rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: 50 * rgMs, LocalTTL: herdless.Off})
+				c := f.start(rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: 50 * rgTick, LocalTTL: herdless.Off})
 				f.want(c, 1)
 				time.Sleep(2 * time.Second)
 				if f.failing.Store(failing); failing {
 					f.want(c, 1)
 				}
 				f.loadTime.Store(int64(time.Second))
-				f.readReply.Store(int64(10 * rgMs))
-				f.begin(c, 5*rgMs)
+				f.readReply.Store(int64(10 * rgTick))
+				f.begin(c, 5*rgTick)
 				f.want(c, 1)
 			})
 		})
@@ -175,8 +178,8 @@ func TestCallerAfterAGapDoesNotTakeALoadFromBeforeIt(t *testing.T) {
 	rgTest(t, func(t *testing.T, f *rgFleet) {
 		gaps := &rgGaps{rgFleet: f}
 		a, b := f.start(rgConfig{TTL: time.Hour}), f.start(rgConfig{TTL: time.Hour, Store: gaps})
-		f.loadTime.Store(int64(100 * rgMs))
-		f.begin(b, 10*rgMs)
+		f.loadTime.Store(int64(100 * rgTick))
+		f.begin(b, 10*rgTick)
 		gaps.receive(store.Notice{Event: store.Deaf})
 		f.must(a.Invalidate(t.Context(), "k"))
 		gaps.receive(store.Notice{Event: store.Listening})
@@ -192,14 +195,63 @@ func TestVoidFlightDropsAStandbyThatTheStoreHasLost(t *testing.T) {
 		f.must(a.Invalidate(t.Context(), "k"))
 		time.Sleep(2 * time.Second)
 
-		f.readReply.Store(int64(10 * rgMs))
+		f.readReply.Store(int64(10 * rgTick))
 		f.loadTime.Store(int64(time.Second))
-		time.AfterFunc(5*rgMs, func() { _ = b.Expire(t.Context(), "k") })
-		ctx, cancel := context.WithTimeout(t.Context(), 100*rgMs)
+		time.AfterFunc(5*rgTick, func() { _ = b.Expire(t.Context(), "k") })
+		ctx, cancel := context.WithTimeout(t.Context(), 100*rgTick)
 		defer cancel()
 		if got, err := b.Get(ctx, "k"); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("Get = %d, %v; want the deadline's error", got, err)
 		}
+	})
+}
+
+func TestPeekDoesNotFallBackOnACopyThatTheStoreHasLost(t *testing.T) {
+	rgTest(t, func(t *testing.T, f *rgFleet) {
+		cfg := rgConfig{TTL: time.Hour, StaleIfError: time.Hour}
+		a, b := f.start(cfg), f.start(cfg)
+		f.want(b, 1)
+		f.must(a.Invalidate(t.Context(), "k"))
+		time.Sleep(2 * time.Second)
+
+		f.readReply.Store(int64(10 * rgTick))
+		time.AfterFunc(5*rgTick, func() { _ = b.Expire(t.Context(), "k") })
+		if got, found, err := b.Peek(t.Context(), "k"); found || err != nil {
+			t.Errorf("Peek = %v, %v, %v; want nothing", got, found, err)
+		}
+	})
+}
+
+func TestOneFailedCallDoesNotVouchForLaterCallers(t *testing.T) {
+	rgTest(t, func(t *testing.T, f *rgFleet) {
+		cfg := rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: rgTick}
+		a, b := f.start(cfg), f.start(cfg)
+		f.want(b, 1)
+		f.must(a.Invalidate(t.Context(), "k"))
+		time.Sleep(2 * time.Second)
+
+		f.loadTime.Store(int64(100 * rgTick))
+		f.refusing.Store(true)
+		f.want(b, 1)
+		time.Sleep(10 * rgTick)
+		f.refusing.Store(false)
+		f.want(b, 2)
+	})
+}
+
+func TestSlowReplyDoesNotUndoALaterCheck(t *testing.T) {
+	rgTest(t, func(t *testing.T, f *rgFleet) {
+		c := f.start(rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: 100 * rgTick, LocalTTL: herdless.Off})
+		f.want(c, 1)
+		time.Sleep(2 * time.Second)
+		f.loadTime.Store(int64(time.Second))
+		f.readReply.Store(int64(50 * rgTick))
+		f.begin(c, 10*rgTick)
+		f.readReply.Store(0)
+		_, _, err := c.Peek(t.Context(), "k") // gives the flight a standby
+		f.must(err)
+		time.Sleep(10 * rgTick)
+		f.want(c, 1)
 	})
 }
 
@@ -212,8 +264,8 @@ func TestExpireVoidsALoadThatCannotBeShared(t *testing.T) {
 		cfg := rgConfig{TTL: time.Hour, StaleWhileRevalidate: time.Hour, Codec: rgUnencodable{}}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
-		f.loadTime.Store(int64(100 * rgMs))
-		f.begin(b, 50*rgMs)
+		f.loadTime.Store(int64(100 * rgTick))
+		f.begin(b, 50*rgTick)
 		f.must(a.Expire(t.Context(), "k"))
 		time.Sleep(2 * time.Second)
 		f.want(b, 3)
@@ -237,12 +289,12 @@ func TestBackoffServesAStaleValueThatOnlyTheStoreHas(t *testing.T) {
 
 func TestFallbackLoadIsNoErrorOnceItsStaleValueIsSpent(t *testing.T) {
 	rgTest(t, func(t *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: 100 * rgMs, StaleIfError: 500 * rgMs, StaleWait: herdless.Off, MaxWait: 200 * rgMs}
+		cfg := rgConfig{TTL: 100 * rgTick, StaleIfError: 500 * rgTick, StaleWait: herdless.Off, MaxWait: 200 * rgTick}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
-		time.Sleep(200 * rgMs)
+		time.Sleep(200 * rgTick)
 		f.loadTime.Store(int64(time.Second))
-		f.begin(a, rgMs)
+		f.begin(a, rgTick)
 		// By the time that the first key has loaded, the second has no stale value.
 		if got, err := b.GetMany(t.Context(), []string{"other", "k"}); len(got) != 2 || err != nil {
 			t.Errorf("GetMany = %v, %v; want both keys", got, err)
@@ -252,7 +304,7 @@ func TestFallbackLoadIsNoErrorOnceItsStaleValueIsSpent(t *testing.T) {
 
 func TestRefreshAheadDoesNotSpinDuringABackoff(t *testing.T) {
 	rgTest(t, func(t *testing.T, f *rgFleet) {
-		ahead := &herdless.RefreshAhead[string]{Before: 500 * rgMs, Always: []string{"k"}}
+		ahead := &herdless.RefreshAhead[string]{Before: 500 * rgTick, Always: []string{"k"}}
 		f.start(rgConfig{TTL: time.Second, LocalTTL: herdless.Off, RefreshAhead: ahead})
 		synctest.Wait()
 		f.failing.Store(true)

@@ -40,7 +40,7 @@ func (f *fleet) versionsOf(key string) (versions []*version) {
 // upsetsOf counts the upsets to a key between two times.
 func (f *fleet) upsetsOf(key string, from, to time.Duration) (n int) {
 	for _, u := range f.upsets {
-		if (u.key == key || u.key == "" && !(u.tagged && isCalm(key))) && u.touches(from, to) {
+		if (u.key == key || u.key == "" && (!u.tagged || !isCalm(key))) && u.touches(from, to) {
 			n++
 		}
 	}

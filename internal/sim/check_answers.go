@@ -108,7 +108,9 @@ func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
 		if w.end.at < gap.end.at && gap.end.at < c.begin.at { // P8: they are checked after a gap
 			return true
 		}
-		listening = listening && !(gap.begin.before(c.begin) && c.end.before(gap.end))
+		if gap.begin.before(c.begin) && c.end.before(gap.end) {
+			listening = false
+		}
 	}
 	trust := max(f.LocalTTL, 0)
 	if f.LocalTTL == 0 {
