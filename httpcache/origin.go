@@ -1,9 +1,7 @@
 package httpcache
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -135,9 +133,10 @@ func (x *exchange) fetch(ctx context.Context, stored *response) (*fetched, error
 	case f.StatusCode == http.StatusNotModified,
 		f.head && f.StatusCode == http.StatusOK && stored.status == http.StatusOK && describes(f.Header, stored):
 		f.Body.Close()
-		f.StatusCode, f.head = stored.status, false
-		f.Header = freshen(stored.header, f.Header)
-		f.Body, f.ContentLength = io.NopCloser(bytes.NewReader(stored.body)), int64(len(stored.body))
+		// A new one, since a handler may still be finishing the origin's.
+		f.Response = &http.Response{StatusCode: stored.status, Header: freshen(stored.header, f.Header), TLS: f.TLS}
+		f.head = false
+		setBody(f.Response, stored.body)
 	case f.head && stored.kind == reusable:
 		// The stored body is out of date, and waiters need the new one.
 		f.release()

@@ -59,7 +59,7 @@ type pipeWriter struct {
 	buffer *bufio.Writer
 	pipe   *io.PipeWriter
 
-	resp     *http.Response // the reader's once ready has fired, save Trailer
+	resp     *http.Response // once ready has fired, Header is the reader's, and only Trailer changes
 	ready    chan error
 	started  bool     // ready has fired
 	trailers []string // the names that the handler declared
