@@ -90,7 +90,7 @@ func (c cacheReport) Plots() []plot {
 
 func (c canvas) traffic() plot {
 	ticks, scale := c.logarithmic(func(p point) float64 { return max(p.reads(), p.Loads) })
-	return plot{Title: "Reads against origin loads", Unit: "per second", Ticks: ticks, Series: []series{
+	return plot{Title: "Reads against origin loads", Unit: "per second, log scale", Ticks: ticks, Series: []series{
 		c.trace("reads", "reads", func(p point) float64 { return scale(p.reads()) }),
 		c.trace("loads", "loads", func(p point) float64 { return scale(p.Loads) }),
 	}}
@@ -119,7 +119,7 @@ func (c canvas) tiers() plot {
 
 func (c canvas) waiting() plot {
 	ticks, scale := c.logarithmic(func(p point) float64 { return float64(max(p.Waiters, p.Flights)) })
-	return plot{Title: "Waiting", Ticks: ticks, Series: []series{
+	return plot{Title: "Waiting", Unit: "log scale", Ticks: ticks, Series: []series{
 		c.trace("waiters", "waiters", func(p point) float64 { return scale(float64(p.Waiters)) }),
 		c.trace("flights", "flights", func(p point) float64 { return scale(float64(p.Flights)) }),
 	}}

@@ -57,15 +57,25 @@ func stuckAfter(loads herdless.Histogram) time.Duration {
 func judge(c *cacheReport) []finding {
 	found := slices.Concat(judgeFlights(c), judgeStore(c), judgeLoads(c))
 	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(b.Status, a.Status) })
-	switch n := c.Recent; {
-	case len(found) > 0:
-		return found
-	case n.Reads == 0 && c.ActiveFlights == 0:
+
+	n := c.Recent
+	protected := finding{Code: "protected", Title: "The origin is protected", Detail: fmt.Sprintf(
+		"%s and %s %s.", plural(n.Reads, "read"), plural(n.Loads, "load"), c.lately())}
+	switch {
+	case len(found) == 0 && n.Reads == 0 && c.ActiveFlights == 0:
 		return []finding{{Code: "idle", Title: "Idle", Detail: "No reads " + c.lately() + "."}}
-	default:
-		return []finding{{Code: "protected", Title: "The origin is protected", Detail: fmt.Sprintf(
-			"%s and %s %s. No key is stuck.", plural(n.Reads, "read"), plural(n.Loads, "load"), c.lately())}}
+	case len(found) == 0:
+		protected.Detail += " No key is stuck."
+	case n.Reads == 0 || slices.ContainsFunc(found, exposesOrigin):
+		return found
 	}
+	return append(found, protected)
+}
+
+// exposesOrigin tells trouble that sends more loads to the origin from trouble
+// that only callers feel.
+func exposesOrigin(f finding) bool {
+	return slices.Contains([]string{"store_down", "store_errors", "unshared", "wait_timeouts", "void", "cold"}, f.Code)
 }
 
 func (c *cacheReport) lately() string { return fmt.Sprintf("in the last %.0fs", c.Seconds) }

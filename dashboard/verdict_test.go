@@ -103,7 +103,7 @@ func TestVerdicts(t *testing.T) {
 		"a warm-up":                {after: loads(herdless.CauseWarm), want: "ok protected"},
 		"a stuck refresh":          {flights: flight(herdless.CauseEarly, "loading", 0), want: "warning stuck"},
 		"a stuck warm-up":          {flights: flight(herdless.CauseWarm, "loading", 1), want: "warning stuck"},
-		"a load slower than usual": {after: usually(time.Second), flights: flight(herdless.CauseMiss, "loading", 1), want: "critical stuck"},
+		"a load slower than usual": {after: usually(time.Second), flights: flight(herdless.CauseMiss, "loading", 1), want: "critical stuck, ok protected"},
 		"a load as slow as usual":  {after: usually(10 * time.Second), flights: flight(herdless.CauseMiss, "loading", 1), want: "ok protected"},
 		"a queued caller":          {flights: flight(herdless.CauseMiss, "queued", 1), want: "warning queueing"},
 		"a queued refresh":         {after: stats{LocalHits: 1}, flights: flight(herdless.CauseAhead, "queued", 0), want: "ok protected"},
@@ -113,6 +113,7 @@ func TestVerdicts(t *testing.T) {
 			before: stats{HasStore: true, Listening: true}, after: stats{HasStore: true, StoreDown: true, StoreErrors: 3, Unsent: 2},
 			want: "critical store_down, warning unsent",
 		},
+		"reads without the store": {after: stats{LocalHits: 9, HasStore: true, StoreDown: true}, want: "critical store_down"},
 		"a store in trouble": {
 			after: stats{HasStore: true, StoreErrors: 1, Takeovers: 1, Unshared: 1, Overloads: 1},
 			want:  "critical overloaded, warning store_errors, warning takeovers, warning unshared",
