@@ -55,9 +55,9 @@ var everything = herdless.Stats{
 	LoadCounts: []herdless.LoadCount{{Cause: herdless.CauseEarly, Outcome: herdless.OutcomeTimedOut, Count: 6}},
 	Filtered:   7, Takeovers: 8, Voided: 9, Unshared: 10, Fallbacks: 11, WaitTimeouts: 12, Overloads: 13, StoreErrors: 14,
 	Entries: 15, ActiveFlights: 16, Waiters: 17, OldestFlight: 18500 * time.Millisecond, Queued: 19, Unsent: 20,
-	LoadTime: herdless.Histogram{Count: 22, Seconds: 23, Buckets: []herdless.Bucket{{UpTo: time.Second, Count: 21}}},
-	WaitTime: herdless.Histogram{Count: 25, Seconds: 26, Buckets: []herdless.Bucket{{UpTo: time.Millisecond, Count: 24}}},
-	HasStore: true, StoreDown: true,
+	LoadTime:   herdless.Histogram{Count: 22, Seconds: 23, Buckets: []herdless.Bucket{{UpTo: time.Second, Count: 21}}},
+	WaitTime:   herdless.Histogram{Count: 25, Seconds: 26, Buckets: []herdless.Bucket{{UpTo: time.Millisecond, Count: 24}}},
+	LoadErrors: 27, HasStore: true, StoreDown: true,
 }
 
 func TestEachStatisticHasItsMetric(t *testing.T) {
@@ -88,6 +88,7 @@ func TestEachStatisticHasItsMetric(t *testing.T) {
 		`herdless_wait_duration_seconds_bucket{cache="c",le="0.001"} 24`,
 		`herdless_wait_duration_seconds_count{cache="c"} 25`,
 		`herdless_wait_duration_seconds_sum{cache="c"} 26`,
+		`herdless_load_errors_total{cache="c"} 27`,
 		`herdless_store_breaker_open{cache="c"} 1`,
 		`herdless_store_listening{cache="c"} 0`,
 	)
@@ -96,8 +97,8 @@ func TestEachStatisticHasItsMetric(t *testing.T) {
 func TestNoFieldOfStatsIsLeftOut(t *testing.T) {
 	base := scrape(t, promherdless.NewCollector(fixed{"c", everything}))
 	for field := range reflect.TypeFor[herdless.Stats]().Fields() {
-		if field.Name == "Loads" || field.Name == "LoadErrors" {
-			continue // herdless_loads_total has them by outcome
+		if field.Name == "Loads" {
+			continue // herdless_loads_total counts them when they end
 		}
 		changed := everything
 		switch v := reflect.ValueOf(&changed).Elem().FieldByIndex(field.Index); {

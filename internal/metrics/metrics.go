@@ -57,6 +57,8 @@ var All = []Metric{
 			}
 		},
 	},
+	counter("load.errors", "{load}", "Loader calls that failed or timed out.",
+		func(s *stats) uint64 { return s.LoadErrors }),
 	counter("loads.filtered", "{key}", "Loads that the filter ruled out.",
 		func(s *stats) uint64 { return s.Filtered }),
 	counter("results.void", "{key}", "Results not kept: they were invalidated, or their lease was lost.",
