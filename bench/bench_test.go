@@ -1,0 +1,110 @@
+package main
+
+// These tests count: allocations, loads, commands and round trips. They never
+// judge a time.
+
+import (
+	"context"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/herdless/herdless/internal/testserver"
+)
+
+func TestMain(m *testing.M) {
+	playRole()
+	os.Exit(m.Run())
+}
+
+// The rows themselves fail on a wrong value, or on a hit that was a miss.
+func TestRowsReachTheirVerdicts(t *testing.T) {
+	for _, r := range rows {
+		if r.name == "behaviour" { // the peers take many seconds; ours is tested below
+			continue
+		}
+		t.Run(r.name, func(t *testing.T) {
+			t.Parallel()
+			for _, program := range r.needs {
+				testserver.Binary(t, program)
+			}
+			var text strings.Builder
+			out := &report{w: &text}
+			r.run(t, quick, out)
+			if len(out.targets) == 0 && !strings.Contains(text.String(), "Skipped") {
+				t.Errorf("no verdict in:\n%s", &text)
+			}
+		})
+	}
+}
+
+func TestLocalHitDoesNotAllocate(t *testing.T) {
+	for _, p := range []localPeer{plainHerdless, featuredHerdless} {
+		t.Run(p.name, func(t *testing.T) {
+			read, keys := p.open(t, defaultCapacity, new(origin).load), keyRange("product:", 100)
+			pass := func() { check(t, read(context.Background(), keys)) }
+			for range 100 {
+				pass()
+			}
+			if n := testing.AllocsPerRun(200, pass); n != 0 {
+				t.Errorf("%v allocations in 100 hits", n)
+			}
+		})
+	}
+}
+
+func TestStoreHitTakesOneRoundTripAndColdMissThree(t *testing.T) {
+	s := newStock(t, herdlessFleet, 200)
+	// The fraction is for the subscription's probes.
+	if trips := s.roundTrips(t, s.keys); trips < 1 || trips > 1.2 {
+		t.Errorf("a store hit takes %.2f round trips", trips)
+	}
+	if trips := s.roundTrips(t, keyRange("cold:", 200)); trips < 3 || trips > 3.2 {
+		t.Errorf("a cold miss takes %.2f round trips", trips)
+	}
+}
+
+func TestHerdCostsOneLoadAndCommandsForEachInstance(t *testing.T) {
+	f := newFleet(t, herdlessFleet, 10, takes(herdLoadTime))
+	for _, callers := range []int{1, 100} {
+		if h := f.herd(t, callers); h.loads != 1 || h.commands > 200 {
+			t.Errorf("10 × %d callers: %v loads, %v commands", callers, h.loads, h.commands)
+		}
+	}
+}
+
+func TestProxyHerdAsksTheOriginOnce(t *testing.T) {
+	origin := newSite(t)
+	p := startProxies(t, &report{w: io.Discard}, origin.addr, herdlessProxy)[0]
+	if h := p.herd(t, origin, "/cold", 100); h.requests != 1 {
+		t.Errorf("%v origin requests", h.requests)
+	}
+}
+
+func TestBehaviourUnderFaults(t *testing.T) {
+	if o := slowLoader(t, quick, herdlessFleet); o.loads != 1 || o.failed != 0 {
+		t.Errorf("slow loader: %v", o)
+	}
+	if o := failingLoader(t, quick, herdlessFleet); o.failed != 30 {
+		t.Errorf("failing loader: %v", o)
+	}
+	if o := killedHolder(t, quick, herdlessFleet); o.loads != 1 || o.failed != 0 {
+		t.Errorf("killed holder: %v", o)
+	}
+	if old := deleteDuringLoad(t, herdlessFleet); old != 0 {
+		t.Errorf("%d instances serve a deleted value", old)
+	}
+	if old := deleteDuringLoad(t, pooledCache); old == 0 {
+		t.Error("the race was not forced: a cache without a fence kept no deleted value")
+	}
+}
+
+func TestMissingProgramSkipsWithOneLine(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	var text strings.Builder
+	started := startProxies(t, &report{w: &text}, "127.0.0.1:1", varnish)
+	if want := "Skipped Varnish: varnishd is not on the PATH.\n\n"; len(started) != 0 || text.String() != want {
+		t.Errorf("started %v, and said %q", started, &text)
+	}
+}
