@@ -14,6 +14,7 @@ import (
 
 type leasesCmd struct {
 	operatorFlags
+	ScanTimeout time.Duration `default:"10s" help:"How long the whole scan may take. A large store needs more."`
 }
 
 func (*leasesCmd) Help() string {
@@ -47,6 +48,9 @@ func (l lease) left() string {
 }
 
 func (c *leasesCmd) Run(ctx context.Context, out *streams) error {
+	if c.ScanTimeout <= 0 {
+		return usageErrorf("--scan-timeout must be above zero")
+	}
 	conn, err := c.connect()
 	if err != nil {
 		return err
@@ -56,11 +60,11 @@ func (c *leasesCmd) Run(ctx context.Context, out *streams) error {
 	if !ok {
 		return fmt.Errorf(`%s cannot list its leases; "herdless inspect KEY" shows the lease of one key`, conn.kind)
 	}
-	// A scan takes as long as the store is large, so it cannot have the timeout.
+	// A scan takes as long as the store is large. A read finds a dead store sooner.
 	if _, err := conn.read(ctx, keys.Counter); err != nil {
 		return err
 	}
-	found, err := lister.Leases(ctx, c.Name)
+	found, err := within(ctx, c.ScanTimeout, "--scan-timeout", lister.Leases, c.Name)
 	if err != nil {
 		return err
 	}

@@ -103,24 +103,24 @@ type timedStore struct {
 }
 
 func (s timedStore) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
-	return within(ctx, s.timeout, s.store.Read, q)
+	return within(ctx, s.timeout, "--timeout", s.store.Read, q)
 }
 
 func (s timedStore) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
-	return within(ctx, s.timeout, s.store.Apply, b)
+	return within(ctx, s.timeout, "--timeout", s.store.Apply, b)
 }
 
 func (s timedStore) Clear(ctx context.Context, sweep store.Sweep) (string, error) {
-	return within(ctx, s.timeout, s.store.Clear, sweep)
+	return within(ctx, s.timeout, "--timeout", s.store.Clear, sweep)
 }
 
-func within[Q, R any](ctx context.Context, timeout time.Duration, call func(context.Context, Q) (R, error), request Q) (R, error) {
+func within[Q, R any](ctx context.Context, timeout time.Duration, flag string, call func(context.Context, Q) (R, error), request Q) (R, error) {
 	deadline := time.Now().Add(timeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	result, err := call(ctx, request)
 	if err != nil && !time.Now().Before(deadline) {
-		err = fmt.Errorf("the store did not answer within %v: check --store, or raise --timeout", timeout)
+		err = fmt.Errorf("the store did not answer within %v: check --store, or raise %s", timeout, flag)
 	}
 	return result, err
 }

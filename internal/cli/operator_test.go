@@ -325,3 +325,12 @@ func TestAServerThatIsFrozenOrDeadGetsOneLine(t *testing.T) {
 		})
 	}
 }
+
+func TestAFrozenClusterNodeGetsOneLine(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.Cluster(t)
+	// Not the node that the first read goes to, so that it is the scan that hangs.
+	cluster.Primaries[(cluster.Owner(cluster.Slot("herdless:product:"+keys.Counter))+1)%3].Freeze()
+	execute(t.Context(), "leases", "--name", "product", "--scan-timeout", "200ms", "--store", cluster.URL()).
+		want(t, exitFailed, "did not answer within")
+}

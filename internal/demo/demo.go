@@ -144,7 +144,7 @@ func (r *Report) play(ctx context.Context, db *database, m mode, progress io.Wri
 		err = errStoreFailed
 	}
 	if errors.Is(err, errStoreFailed) { // its records expire by themselves
-		return result{}, explainFailure(ctx, r.options.Store)
+		return result{}, fmt.Errorf("herdless: the run is void: %w", f.witness.cause())
 	}
 	if err := errors.Join(err, f.sweep(context.WithoutCancel(ctx))); err != nil {
 		return result{}, err

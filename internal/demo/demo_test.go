@@ -72,9 +72,9 @@ func TestEachProtectionAnswersItsScenario(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, _ := runInBubble(t, small(name))
 			off, on := r.results[0], r.results[1]
-			if on.peak() >= off.peak() || on.waited >= off.waited || on.failed() > 0 {
-				t.Errorf("with protection: peak %d, %d waited, %d failed; without: peak %d, %d waited",
-					on.peak(), on.waited, on.failed(), off.peak(), off.waited)
+			if len(on.queries) > len(off.queries) || on.waited > off.waited/2 || on.failed() > 0 {
+				t.Errorf("with protection: %d queries, %d waited, %d failed; without: %d queries, %d waited",
+					len(on.queries), on.waited, on.failed(), len(off.queries), off.waited)
 			}
 			checkPage(t, r)
 		})

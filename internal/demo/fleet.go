@@ -1,7 +1,6 @@
 package demo
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/link"
 	"github.com/herdless/herdless/store"
 )
 
@@ -35,6 +33,7 @@ type fleet struct {
 	mode     mode
 	origin   *origin
 	config   config
+	witness  witness
 
 	aside   *cacheAside // in place of the caches, if the mode does not use Herdless
 	caches  []*herdless.Cache[int64, product]
@@ -51,7 +50,7 @@ func newFleet(o Options, s scenario, m mode, origin *origin) *fleet {
 		return f
 	}
 	f.config = config{
-		Name: cacheName(), Store: o.Store, Load: origin.product, NotFound: sql.ErrNoRows,
+		Name: cacheName(), Store: f.witness.watch(o.Store), Load: origin.product, NotFound: sql.ErrNoRows,
 		TTL: s.ttl, Jitter: herdless.Off, Beta: herdless.Off, MaxLoads: herdless.Off,
 		LoadTimeout:  o.beat(), // as in cache-aside, where a query ends with its caller
 		StoreTimeout: storeTimeout,
@@ -190,25 +189,4 @@ func (f *fleet) sweep(ctx context.Context) (err error) {
 			return nil
 		}
 	}
-}
-
-// probe checks that the store takes a write, with a record that expires at once.
-func probe(ctx context.Context, s store.Store) error {
-	call, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	pin := store.Step{Op: store.Pin, Key: "probe", Token: link.NewToken(), TTL: time.Millisecond}
-	_, err := s.Apply(call, store.Batch{Cache: cacheName(), Steps: []store.Step{pin}})
-	switch {
-	case err == nil || ctx.Err() != nil:
-		return ctx.Err()
-	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("herdless: the store did not answer within %v", storeTimeout)
-	default:
-		return fmt.Errorf("herdless: the store cannot be used: %w", err)
-	}
-}
-
-// explainFailure asks the store for the cause, which a cache keeps from its callers.
-func explainFailure(ctx context.Context, s store.Store) error {
-	return fmt.Errorf("herdless: the run is void: %w", cmp.Or(probe(ctx, s), errors.New("some calls of the store failed")))
 }

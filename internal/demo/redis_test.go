@@ -53,7 +53,7 @@ func (f writerFunc) Write(p []byte) (int, error) {
 func TestAStoreThatDiesVoidsTheRun(t *testing.T) {
 	server := testserver.Redis(t)
 	_, err := playLease(t, server, writerFunc(server.Kill))
-	if err == nil || !strings.Contains(err.Error(), "void") || !strings.Contains(err.Error(), "refused") {
+	if err == nil || !strings.Contains(err.Error(), "void") || !strings.Contains(err.Error(), "redis: ") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -77,11 +77,11 @@ func massExpiry(beat time.Duration) scenario {
 }
 
 func coldStart(beat time.Duration) scenario {
-	const maxLoads = 4
+	const keys, maxLoads = 400, 4
 	return scenario{
 		name: "cold-start", title: "A cold start",
-		story:  fmt.Sprintf("The fleet starts with nothing cached. After %v, traffic for %s begins.", beat, count(products, "key")),
-		length: 6 * beat, quiet: beat, ttl: 60 * beat, keys: products, key: anyOf(products),
+		story:  fmt.Sprintf("The fleet starts with nothing cached. After %v, traffic for %d keys begins.", beat, keys),
+		length: 6 * beat, quiet: beat, ttl: 60 * beat, keys: keys, key: anyOf(keys),
 		modes: []mode{leased, {
 			name: "warm-up + cap", about: fmt.Sprintf("the lease, MaxLoads %d, and Warm in batches on every instance", maxLoads),
 			tune: func(c *config, o *origin) { c.LoadMany, c.MaxBatch, c.MaxLoads = o.products, 100, maxLoads },

@@ -89,7 +89,7 @@ func (r *Report) notes() []string {
 		}
 	}
 	if slices.ContainsFunc(r.results, func(m result) bool { return m.deaf }) {
-		notes = append(notes, "The store sent no notices, so waiters polled it.")
+		notes = append(notes, "Notices were not arriving, so waiters polled the store.")
 	}
 	return notes
 }
