@@ -272,6 +272,19 @@ func TestExpireVoidsALoadThatCannotBeShared(t *testing.T) {
 	})
 }
 
+func TestTagReachesAValueThatCannotBeShared(t *testing.T) {
+	rgTest(t, func(t *testing.T, f *rgFleet) {
+		ownTag := func(_ string, n int) []string { return []string{strconv.Itoa(n)} }
+		cfg := rgConfig{TTL: time.Hour, Tags: ownTag, Codec: rgUnencodable{}}
+		a, b := f.start(cfg), f.start(cfg)
+		f.want(a, 1)
+		f.want(b, 2)
+		f.must(a.InvalidateTags(t.Context(), "2"))
+		time.Sleep(2 * time.Second)
+		f.want(b, 3)
+	})
+}
+
 func TestBackoffServesAStaleValueThatOnlyTheStoreHas(t *testing.T) {
 	rgTest(t, func(_ *testing.T, f *rgFleet) {
 		tooHeavy := func(string, int) int64 { return 2 }

@@ -106,6 +106,15 @@ func (c *Cache[K, V]) decode(f *flight[K, V], s *sighting[K, V]) {
 	}
 }
 
+// standsUnder reports whether an Unshared result can vouch for a value that this
+// instance loaded without a lease. It cannot if it expired first, perhaps by an
+// Expire during that load, or if it lacks one of the value's tags.
+func standsUnder[K comparable, V any](own *entry[K, V], r *stored, expires instant) bool {
+	return own.Loaded <= expires && !slices.ContainsFunc(own.Tags, func(cell *tags.Cell) bool {
+		return !slices.ContainsFunc(r.Tags, func(t payload.Tag) bool { return t.Name == cell.Name() })
+	})
+}
+
 // adopt makes a stored result the sighting's, unless its value does not decode.
 func (c *Cache[K, V]) adopt(f *flight[K, V], s *sighting[K, V], r *stored) error {
 	life := Lifetime{r.TTL, r.StaleWhileRevalidate, r.StaleIfError, r.Retain}
@@ -117,8 +126,8 @@ func (c *Cache[K, V]) adopt(f *flight[K, V], s *sighting[K, V], r *stored) error
 
 	e := &entry[K, V]{Key: f.key, ID: r.id, Times: times}
 	switch have := f.base; {
-	case have != nil && r.Kind == payload.Unshared && have.Loaded > times.Expires:
-		e = nil // an Expire may have come during its load, which no lease fenced
+	case have != nil && r.Kind == payload.Unshared && !standsUnder(have, r, times.Expires):
+		e = nil
 	case have != nil && have.ID == r.id:
 		e.Value, e.Weight, e.Loaded = have.Value, have.Weight, have.Loaded
 		if e.Expires = min(e.Expires, have.Loaded+r.TTL); r.Kind == payload.Unshared {

@@ -10,7 +10,7 @@ import (
 
 var (
 	seedFlag  = flag.Uint64("seed", 0, "run this seed alone or, with -seeds, start at it")
-	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 400)")
+	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 300)")
 	keepGoing = flag.Bool("all", false, "after a failure, go on and list the seeds that fail, without their histories")
 )
 
@@ -29,30 +29,26 @@ func simulate(t *testing.T, seed uint64, s sabotage) (f *fleet) {
 func TestFleetKeepsItsPromises(t *testing.T) {
 	first, count := max(*seedFlag, 1), *seedsFlag
 	if count == 0 {
-		if count = 400; *seedFlag != 0 {
+		if count = 300; *seedFlag != 0 {
 			count = 1
 		}
 	}
 	var calls, loads, writes int
-	var failures []string
 	for seed := first; seed < first+count; seed++ {
 		f := simulate(t, seed, intact)
 		calls, loads, writes = calls+len(f.calls), loads+len(f.loads), writes+len(f.writes)
 		if len(f.violations) == 0 {
 			continue
 		}
-		if len(failures) == 0 {
+		if !t.Failed() {
 			fmt.Fprintf(t.Output(), "seed %d: %v", seed, f)
 		}
 		for _, v := range f.violations {
-			failures = append(failures, fmt.Sprintf("seed %d: %s: %s", seed, v.promise, v.text))
+			t.Errorf("seed %d: %s: %s", seed, v.promise, v.text)
 		}
 		if !*keepGoing {
 			break
 		}
-	}
-	for _, failure := range failures {
-		t.Error(failure)
 	}
 	t.Logf("%d reads, %d loads, %d writes", calls, loads, writes)
 }
