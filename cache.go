@@ -114,8 +114,9 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 	if e := c.local.Hit(key); e != nil {
 		return e.Value, nil
 	}
-	req, err := c.request(ctx), error(nil)
+	req := c.request(ctx)
 	req.load = load
+	var err error
 	if req.options, err = req.with(opts); err != nil {
 		var zero V
 		return zero, c.keyError(key, err)

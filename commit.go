@@ -3,7 +3,6 @@ package herdless
 // Putting results in the store and the local tier.
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"time"
@@ -16,7 +15,7 @@ import (
 var errTooLarge = errors.New("it is over the store's size limit")
 
 // finish commits the results of a loader call and lands its flights.
-func (c *Cache[K, V]) finish(l *leases[K, V], flights []*flight[K, V], results []result[K, V], loadCtx context.Context) {
+func (c *Cache[K, V]) finish(l *leases[K, V], flights []*flight[K, V], results []result[K, V]) {
 	// The leased flights come last; see takeLeases.
 	first := len(flights) - len(l.flights)
 	epoch, at := c.local.Epoch(), c.local.Now()
@@ -28,7 +27,7 @@ func (c *Cache[K, V]) finish(l *leases[K, V], flights []*flight[K, V], results [
 			r.times.Checked, valid = at, epoch
 		}
 		r.storeFailed = i >= first && err != nil
-		if unseen := c.landResult(f, r, valid, loadCtx); unseen && r.kind == payload.Failed {
+		if unseen := c.landResult(f, r, valid); unseen && r.kind == payload.Failed {
 			c.log.Log(slog.LevelWarn, "herdless: a load failed, and no caller was told", slog.Any("error", r.err))
 		}
 	}
@@ -125,10 +124,10 @@ func (c *Cache[K, V]) storeLife(life Lifetime) time.Duration {
 
 // landResult keeps a result if it may be kept, and hands it to the callers. It
 // reports whether none of them is left to see an error.
-func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.Epoch, loadCtx context.Context) (unseen bool) {
+func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.Epoch) (unseen bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	out := outcome[K, V]{entry: r.entry, source: FromOrigin, ofLoad: true, waited: true, loadCtx: loadCtx}
+	out := outcome[K, V]{entry: r.entry, source: FromOrigin, ofLoad: true, waited: true, loadCtx: r.loadCtx}
 	out.voidFrom = c.tags.FirstAfter(f.since, r.tags)
 	void := f.void || f.lost || r.refused || out.voidFrom != 0
 	if void && r.entry != nil {

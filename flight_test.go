@@ -205,8 +205,8 @@ func TestBackoffDoublesToItsCapAndResets(t *testing.T) {
 			}
 		}
 		get(t.Context(), caches[0], "k")
-		for _, want := range []time.Duration{100, 200, 400, 800, 1600, 3200, 5000, 5000} {
-			pause(want * ms)
+		for _, want := range []int{100, 200, 400, 800, 1600, 3200, 5000, 5000} {
+			pause(time.Duration(want) * ms)
 		}
 		must(t, caches[0].Invalidate(t.Context(), "k"))
 		pause(0)

@@ -48,9 +48,9 @@ func (c *Cache[K, V]) load(g *group[K, V]) {
 	if g.flights = nil; len(lost) > 0 {
 		c.handOff(g.req, lost, c.fly)
 	}
-	results, loadCtx := c.callLoader(g.req, won, slot)
+	results := c.callLoader(g.req, won, slot)
 	slot.Release()
-	c.finish(leases, won, results, loadCtx)
+	c.finish(leases, won, results)
 }
 
 // sleep waits for a notice about one of the group's keys, or for the pause.

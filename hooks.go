@@ -91,14 +91,14 @@ func (c *Cache[K, V]) observeLoad(ctx context.Context, req *request[K, V], fligh
 }
 
 // countWait records the wait of a read that has its answer.
-func (c *Cache[K, V]) countWait(req *request[K, V], r *read[K, V], loadCtx context.Context) {
+func (c *Cache[K, V]) countWait(req *request[K, V], r *read[K, V]) {
 	if !req.counted() {
 		return
 	}
 	took := c.local.Now() - req.arrived
 	c.stats.waitTime.observe(took)
 	if c.cfg.Hooks.Wait != nil {
-		info := WaitInfo{Cache: c.cfg.Name, Key: c.keyText(r.key), Duration: took, Load: loadCtx}
+		info := WaitInfo{Cache: c.cfg.Name, Key: c.keyText(r.key), Duration: took, Load: r.loadCtx}
 		if !r.served {
 			info.Err = r.err
 		}

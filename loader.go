@@ -27,6 +27,8 @@ type result[K comparable, V any] struct {
 	body  []byte
 	err   error // why it failed, or why it could not be shared
 
+	loadCtx context.Context // the loader's
+
 	refused     bool // the store would not take it: it was void
 	storeFailed bool // when it was to be committed
 }
@@ -39,7 +41,7 @@ type answer[K comparable, V any] struct {
 
 // callLoader makes one loader call for the flights. It returns by LoadTimeout
 // whatever the loader does, which is why that has a goroutine of its own.
-func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], slot *limit.Slot) ([]result[K, V], context.Context) {
+func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], slot *limit.Slot) []result[K, V] {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(req.ctx), c.cfg.LoadTimeout)
 	defer cancel()
 	timedOut := ctx.Done()
@@ -86,11 +88,12 @@ func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], sl
 		a.results = make([]result[K, V], len(flights))
 	}
 	for i, f := range flights {
-		if r := &a.results[i]; r.kind == 0 {
+		r := &a.results[i]
+		if r.loadCtx = ctx; r.kind == 0 {
 			c.recordFailure(f, r, a.err, began)
 		}
 	}
-	return a.results, ctx
+	return a.results
 }
 
 // ask runs the loader and the user's other functions. It leaves the results of

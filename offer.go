@@ -6,8 +6,8 @@ import (
 	"github.com/herdless/herdless/internal/local"
 )
 
-// Offer, inside a loader, answers the callers on this instance with a value
-// before the loader returns: those that wait now, and those that come while it
+// Offer lets a loader answer the callers on this instance with a value before
+// it returns: those that wait now, and those that come while it
 // runs. It is for a value that is of use while it is still being filled, such
 // as a stream. The lease is held until the loader returns, and only what it
 // returns is kept, and given to other instances, to GetMany and to Warm.
@@ -59,7 +59,8 @@ func (c *Cache[K, V]) takePreview(req *request[K, V], r *read[K, V]) bool {
 	}
 	r.entry = Entry[V]{Value: p.value, Source: FromOrigin}
 	r.done, r.served, r.ran, r.shared = true, true, r.leads, !r.leads
-	c.countWait(req, r, p.loadCtx)
+	r.loadCtx = p.loadCtx
+	c.countWait(req, r)
 	c.leave(r.flight)
 	return true
 }

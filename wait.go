@@ -54,7 +54,7 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 		switch s, left := sb.ifVouched().stage(now), req.arrived+c.cfg.StaleWait-now; {
 		case err != nil:
 			c.fail(req, r, err, sb.atDeadline(err))
-			c.countWait(req, r, nil)
+			c.countWait(req, r)
 		case ask: // on the next round
 		case req.takes(s) && !req.rejects(sb.entry):
 			c.serve(req, r, sb.entry, sb.source, s != fresh)
@@ -65,7 +65,7 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 			continue
 		default:
 			c.serve(req, r, sb.entry, sb.source, true)
-			c.countWait(req, r, nil)
+			c.countWait(req, r)
 		}
 		c.leave(f)
 		return
@@ -105,6 +105,7 @@ func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 	r.ran = r.leads && out.loadCtx != nil
 	r.shared = out.ofLoad && !r.ran
 	if out.waited {
-		c.countWait(req, r, out.loadCtx)
+		r.loadCtx = out.loadCtx
+		c.countWait(req, r)
 	}
 }

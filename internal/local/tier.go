@@ -53,7 +53,7 @@ type Epoch = uint64
 // New returns an empty tier. It starts no goroutine.
 func New[K comparable, V any](limits Limits) *Tier[K, V] {
 	t := &Tier[K, V]{}
-	t.Clock.start()
+	t.start()
 	t.front.resize(0)
 	t.epoch.Store(armed(1))
 	t.values = t.storage(limits.Entries, limits.Weight)
