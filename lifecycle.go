@@ -32,12 +32,20 @@ type lifecycle struct {
 	unsubscribe func()
 }
 
+// validator is a store that can tell, without I/O, that it will never work.
+type validator interface{ Validate() error }
+
 // New returns a cache, or an error that names each field at fault. With a
 // store that sends notices, it waits up to StoreTimeout for them to begin; it
 // succeeds even if the store is down. Call Close when done with the cache.
 func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
+	}
+	if s, ok := cfg.Store.(validator); ok {
+		if err := s.Validate(); err != nil {
+			return nil, fmt.Errorf("herdless: Config.Store: %w", err)
+		}
 	}
 	cfg.setDefaults()
 	keyCodec, err := keys.New[K]()

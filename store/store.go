@@ -21,6 +21,9 @@ import (
 // frozen. After an error, each step of the call may or may not have happened,
 // or may happen later. A store neither changes nor keeps a request's slices
 // once the call has returned; a caller does not change the slices it gets.
+//
+// A store whose constructor returns no error may have a method
+// Validate() error, which does no I/O. A cache refuses the store if that fails.
 type Store interface {
 	// Read returns one snapshot for each key, in order, and changes nothing.
 	// A key that is missing, or holds data that is not a record, has the zero

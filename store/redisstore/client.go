@@ -2,7 +2,9 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -24,6 +26,9 @@ type loneClient interface {
 // adopt fits the store to the kind of client that it was given.
 func (s *Store) adopt(client redis.UniversalClient) error {
 	s.client, s.pipe.client = client, client
+	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return errors.New("the client is nil")
+	}
 	switch c := client.(type) {
 	case *redis.Ring:
 		return errRing

@@ -81,8 +81,8 @@ func WithMaxValueSize(bytes int) Option {
 
 // New returns a store that uses the client: a [redis.Client], which may be a
 // failover client, or a [redis.ClusterClient]. Add the client's hooks first.
-// With any other client, such as a [redis.Ring], or with a bad option, every
-// call fails and says why.
+// With any other client, such as a [redis.Ring], or with a bad option,
+// herdless.New refuses the store and says why.
 func New(client redis.UniversalClient, options ...Option) *Store {
 	s := &Store{prefix: defaultPrefix, maxValueSize: defaultMaxValueSize, errands: make(chan struct{}, maxErrands)}
 	s.listener.store = s
@@ -95,6 +95,10 @@ func New(client redis.UniversalClient, options ...Option) *Store {
 	}
 	return s
 }
+
+// Validate reports a client or an option that [New] could not use, with which
+// every call fails. It does not contact the server.
+func (s *Store) Validate() error { return s.unusable }
 
 // Close ends the store's subscriptions, and makes later calls fail. It closes
 // the client only if [Open] made it. Close the caches first.
