@@ -18,6 +18,7 @@
 package local
 
 import (
+	"cmp"
 	"sync/atomic"
 
 	"github.com/maypok86/otter/v2"
@@ -54,6 +55,7 @@ type Epoch = uint64
 func New[K comparable, V any](limits Limits) *Tier[K, V] {
 	t := &Tier[K, V]{}
 	t.start()
+	t.front.most = min(cmp.Or(limits.Entries, maxInFront), maxInFront)
 	t.front.resize(0)
 	t.epoch.Store(armed(1))
 	t.values = t.storage(limits.Entries, limits.Weight)
@@ -80,13 +82,14 @@ func armed(epoch Epoch) uint64 { return epoch<<1 | 1 }
 // Hit returns the key's entry if a read has nothing to do but return it, and
 // counts the read. Otherwise it returns nil.
 func (t *Tier[K, V]) Hit(key K) *Entry[K, V] {
+	now := t.Now() // first, as reading the clock waits for every load before it
 	e := t.front.get(key)
 	if e == nil {
 		if e = t.refill(key); e == nil {
 			return nil
 		}
 	}
-	if t.Now() >= e.Quiet || e.state.Load() != t.epoch.Load() {
+	if now >= e.Quiet || e.state.Load() != t.epoch.Load() {
 		return nil
 	}
 	if n := t.hits.Add(); e.reads.Load() < exactReads || sampled(n) {
