@@ -127,7 +127,7 @@ func (c *Cache[K, V]) storeLife(life Lifetime) time.Duration {
 func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.Epoch) (unseen bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	out := outcome[K, V]{entry: r.entry, source: FromOrigin, ofLoad: true, waited: true, loadCtx: r.loadCtx}
+	out := outcome[K, V]{entry: r.entry, source: FromOrigin, ofLoad: true, waited: true}
 	out.voidFrom = c.tags.FirstAfter(f.since, r.tags)
 	void := f.void || f.lost || r.refused || out.voidFrom != 0
 	if void && r.entry != nil {

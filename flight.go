@@ -27,7 +27,7 @@ type flight[K comparable, V any] struct {
 	// and token, so it reads them freely.
 	older    *flight[K, V]
 	group    *group[K, V]
-	scope    *scope[K, V] // while its loader runs
+	scope    *scope[K, V] // set once its loader is called
 	phase    phase
 	holder   string // whose lease it is waiting for
 	waiters  int
@@ -113,9 +113,8 @@ type outcome[K comparable, V any] struct {
 	standby standby[K, V]
 	covered bool // the standby stands in for FallbackLoad, while it lasts
 
-	ofLoad  bool            // a load produced it, here or on another instance
-	waited  bool            // it took more than a look at the store
-	loadCtx context.Context // of the loader, if that ran here
+	ofLoad bool // a load produced it, here or on another instance
+	waited bool // it took more than a look at the store
 
 	// Callers who arrived in or after this epoch, if it is set, or after this
 	// instant, or beyond the reach of the word, may not have the result and must

@@ -410,10 +410,11 @@ func TestHooksTraceALoadAndItsWaiters(t *testing.T) {
 			events <- fmt.Sprint(info.Key, " ", info.Duration, " ", info.Load.Value(span{}))
 		}
 		c := open(t, cfg)
+		start(within(t, ms/2), c, "k")
 		herd(t.Context(), 2, "k", c)
 		get(t.Context(), c, "k")
-		equal(t, "events", len(events), 4)
-		for _, want := range []string{"{test [k] miss}", "loaded", "k 1ms span", "k 1ms span"} {
+		equal(t, "events", len(events), 5)
+		for _, want := range []string{"{test [k] miss}", "k 500µs span", "loaded", "k 1ms span", "k 1ms span"} {
 			equal(t, "event", <-events, want)
 		}
 	})

@@ -29,8 +29,8 @@ type WaitInfo struct {
 	Cache    string
 	Key      string // as text
 	Duration time.Duration
-	// Load is the context that the loader was given, if it ran in this process
-	// and the caller stayed to the end. Otherwise it is nil.
+	// Load is the context that Hooks.Load returned for the load, if that had
+	// begun in this process. Otherwise it is nil.
 	Load context.Context
 	// Err is what the caller gets, unless that is a value or an absence.
 	Err error
@@ -90,15 +90,19 @@ func (c *Cache[K, V]) observeLoad(ctx context.Context, req *request[K, V], fligh
 	}
 }
 
-// countWait records the wait of a read that has its answer.
-func (c *Cache[K, V]) countWait(req *request[K, V], r *read[K, V]) {
+// countWait records the wait of a read that has its answer. The load is nil
+// unless it runs in this process.
+func (c *Cache[K, V]) countWait(req *request[K, V], r *read[K, V], load *scope[K, V]) {
 	if !req.counted() {
 		return
 	}
 	took := c.local.Now() - req.arrived
 	c.stats.waitTime.observe(took)
 	if c.cfg.Hooks.Wait != nil {
-		info := WaitInfo{Cache: c.cfg.Name, Key: c.keyText(r.key), Duration: took, Load: r.loadCtx}
+		info := WaitInfo{Cache: c.cfg.Name, Key: c.keyText(r.key), Duration: took}
+		if load != nil {
+			info.Load = load.ctx
+		}
 		if !r.served {
 			info.Err = r.err
 		}

@@ -27,8 +27,6 @@ type result[K comparable, V any] struct {
 	body  []byte
 	err   error // why it failed, or why it could not be shared
 
-	loadCtx context.Context // the loader's
-
 	refused     bool // the store would not take it: it was void
 	storeFailed bool // when it was to be committed
 }
@@ -45,9 +43,9 @@ func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], sl
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(req.ctx), c.cfg.LoadTimeout)
 	defer cancel()
 	timedOut := ctx.Done()
+	ctx, report := c.observeLoad(ctx, req, flights)
 	ctx, leaveScope := c.enterScope(ctx, req, flights, slot)
 	defer leaveScope()
-	ctx, report := c.observeLoad(ctx, req, flights)
 
 	began := c.local.Now()
 	done := make(chan answer[K, V], 1)
@@ -88,8 +86,7 @@ func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], sl
 		a.results = make([]result[K, V], len(flights))
 	}
 	for i, f := range flights {
-		r := &a.results[i]
-		if r.loadCtx = ctx; r.kind == 0 {
+		if r := &a.results[i]; r.kind == 0 {
 			c.recordFailure(f, r, a.err, began)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 // scope is a running loader call, as the reads that it makes can see it. Its
 // methods need Cache.mu, and accept a nil scope: a caller that is no loader.
 type scope[K comparable, V any] struct {
+	ctx     context.Context // as Hooks.Load left it; never changes
 	flights []*flight[K, V]
 	slot    *limit.Slot
 	parent  *scope[K, V] // the loader whose read began this load
@@ -37,7 +38,7 @@ func Previous[V any](ctx context.Context) (Entry[V], bool) {
 
 // enterScope returns the context for a loader call, and the function that ends it.
 func (c *Cache[K, V]) enterScope(ctx context.Context, req *request[K, V], flights []*flight[K, V], slot *limit.Slot) (context.Context, func()) {
-	s := &scope[K, V]{flights: flights, slot: slot, parent: req.scope}
+	s := &scope[K, V]{ctx: ctx, flights: flights, slot: slot, parent: req.scope}
 	var previous *Entry[V] // set even if nil, to hide that of an outer loader
 
 	c.mu.Lock()

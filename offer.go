@@ -1,10 +1,6 @@
 package herdless
 
-import (
-	"context"
-
-	"github.com/herdless/herdless/internal/local"
-)
+import "context"
 
 // Offer lets a loader answer the callers on this instance with a value before
 // it returns: those that wait now, and those that come while it
@@ -15,8 +11,8 @@ import (
 // Only the first Offer counts. It does nothing outside a loader of V, and in a
 // call of LoadMany with several keys.
 func Offer[V any](ctx context.Context, value V) {
-	if offer, ok := ctx.Value(offerKey{}).(func(context.Context, V)); ok {
-		offer(ctx, value)
+	if offer, ok := ctx.Value(offerKey{}).(func(V)); ok {
+		offer(value)
 	}
 }
 
@@ -24,24 +20,23 @@ type offerKey struct{}
 
 // preview is what a loader has offered.
 type preview[V any] struct {
-	value   V
-	tags    []string
-	since   local.Epoch // in which the load began
-	loadCtx context.Context
+	value V
+	tags  []string
+	word  word // as of the start of the load
 }
 
 // withOffer lets the loader of a scope make an Offer, and hides an outer one's.
 func (c *Cache[K, V]) withOffer(ctx context.Context, s *scope[K, V], flights []*flight[K, V]) context.Context {
-	f, single := flights[0], len(flights) == 1
-	return context.WithValue(ctx, offerKey{}, func(loadCtx context.Context, value V) {
-		p := &preview[V]{value: value, loadCtx: loadCtx}
+	f, single, began := flights[0], len(flights) == 1, c.local.Now()
+	return context.WithValue(ctx, offerKey{}, func(value V) {
+		p := &preview[V]{value: value}
 		if c.cfg.Tags != nil && single {
 			p.tags = c.cfg.Tags(f.key, value)
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if single && !s.over && f.preview == nil {
-			p.since, f.preview = f.since, p
+			p.word, f.preview = word{began, f.since}, p
 			close(f.previewed)
 		}
 	})
@@ -52,15 +47,16 @@ func (c *Cache[K, V]) withOffer(ctx context.Context, s *scope[K, V], flights []*
 func (c *Cache[K, V]) takePreview(req *request[K, V], r *read[K, V]) bool {
 	c.mu.Lock()
 	p := r.flight.preview
-	voidFrom := c.tags.FirstAfter(p.since, p.tags)
+	voidFrom := c.tags.FirstAfter(p.word.epoch, p.tags)
 	c.mu.Unlock()
-	if req.batch || !req.counted() || voidFrom != 0 && req.epoch >= voidFrom {
+	// Renewals show that the key has not been invalidated, but say nothing of tags.
+	unsure := len(p.tags) > 0 && !c.reaches(p.word, req)
+	if req.batch || !req.counted() || unsure || voidFrom != 0 && req.epoch >= voidFrom {
 		return false
 	}
 	r.entry = Entry[V]{Value: p.value, Source: FromOrigin}
 	r.done, r.served, r.ran, r.shared = true, true, r.leads, !r.leads
-	r.loadCtx = p.loadCtx
-	c.countWait(req, r)
+	c.countWait(req, r, r.flight.scope)
 	c.leave(r.flight)
 	return true
 }

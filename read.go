@@ -45,8 +45,6 @@ type read[K comparable, V any] struct {
 	storeErr error         // and failed, so do not pay for asking again
 	rejected store.Token   // the stored value that was too old for a Reload
 
-	loadCtx context.Context // of the loader that it waited for, if that ran here
-
 	done     bool
 	entry    Entry[V]
 	err      error

@@ -49,12 +49,13 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 
 		c.mu.Lock()
 		sb, ask := c.standbyFor(req, r, f.standby)
+		load := f.scope
 		c.mu.Unlock()
 		now := c.local.Now()
 		switch s, left := sb.ifVouched().stage(now), req.arrived+c.cfg.StaleWait-now; {
 		case err != nil:
 			c.fail(req, r, err, sb.atDeadline(err))
-			c.countWait(req, r)
+			c.countWait(req, r, load)
 		case ask: // on the next round
 		case req.takes(s) && !req.rejects(sb.entry):
 			c.serve(req, r, sb.entry, sb.source, s != fresh)
@@ -65,7 +66,7 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 			continue
 		default:
 			c.serve(req, r, sb.entry, sb.source, true)
-			c.countWait(req, r)
+			c.countWait(req, r, load)
 		}
 		c.leave(f)
 		return
@@ -102,10 +103,9 @@ func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 	default:
 		c.serve(req, r, out.entry, out.source, false)
 	}
-	r.ran = r.leads && out.loadCtx != nil
+	r.ran = r.leads && r.flight.scope != nil
 	r.shared = out.ofLoad && !r.ran
 	if out.waited {
-		r.loadCtx = out.loadCtx
-		c.countWait(req, r)
+		c.countWait(req, r, r.flight.scope)
 	}
 }

@@ -64,7 +64,7 @@ func TestAHerdLinksToItsOneLoad(t *testing.T) {
 	})
 }
 
-func TestAWaitWithNoLoadToLinkIsAnEvent(t *testing.T) {
+func TestACallerThatGivesUpLinksAndARemoteWaitIsAnEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{})
 		cfg := config{Name: "c", Store: memstore.New()}
@@ -74,16 +74,12 @@ func TestAWaitWithNoLoadToLinkIsAnEvent(t *testing.T) {
 		r.get(ctx, "impatient", holder, "k")
 		r.get(t.Context(), "remote", other, "k")
 
-		for name, want := range map[string]attribute.KeyValue{
-			"impatient": attribute.String("error.type", "deadline_exceeded"),
-			"remote":    attribute.Float64("herdless.wait.duration", 0.5),
-		} {
-			events := r.spans(name, 1)[0].Events()
-			if len(events) != 1 || events[0].Name != "herdless.wait" {
-				t.Fatalf("%s has the events %v", name, events)
-			}
-			wantAttributes(t, events[0].Attributes, want)
+		links, events := r.spans("impatient", 1)[0].Links(), r.spans("remote", 1)[0].Events()
+		if len(links) != 1 || len(events) != 1 || events[0].Name != "herdless.wait" {
+			t.Fatalf("got the links %v and the events %v", links, events)
 		}
+		wantAttributes(t, links[0].Attributes, attribute.String("error.type", "deadline_exceeded"))
+		wantAttributes(t, events[0].Attributes, attribute.Float64("herdless.wait.duration", 0.5))
 		if load := r.spans("herdless.load", 1)[0]; load.Status().Code == codes.Error {
 			t.Error("the caller's deadline failed the load's span")
 		}

@@ -1,6 +1,6 @@
 package herdless_test
 
-// Faults that the simulation in internal/sim has found, each cut down to its cause.
+// What must hold when notices are lost and replies are slow.
 
 import (
 	"context"
@@ -17,13 +17,9 @@ import (
 	"github.com/herdless/herdless/store/memstore"
 )
 
-const rgTick = time.Millisecond
-
-var errRgOrigin = errors.New("the origin failed")
-
-// rgFleet is a store that loses every notice, and an origin whose nth load
+// silentFleet is a store that loses every notice, and an origin whose nth load
 // returns n.
-type rgFleet struct {
+type silentFleet struct {
 	store.Store
 	t *testing.T
 
@@ -32,13 +28,13 @@ type rgFleet struct {
 	failing, refusing               atomic.Bool
 }
 
-func rgTest(t *testing.T, test func(*testing.T, *rgFleet)) {
-	synctest.Test(t, func(t *testing.T) { test(t, &rgFleet{Store: memstore.New(), t: t}) })
+func inSilence(t *testing.T, test func(*testing.T, *silentFleet)) {
+	synctest.Test(t, func(t *testing.T) { test(t, &silentFleet{Store: memstore.New(), t: t}) })
 }
 
-func (f *rgFleet) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+func (f *silentFleet) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
 	if f.reads.Add(1) > 1000 { // let the clock move, and the test end
-		time.Sleep(rgTick)
+		time.Sleep(ms)
 	}
 	if f.refusing.Load() {
 		return nil, errors.New("refused")
@@ -47,25 +43,25 @@ func (f *rgFleet) Read(ctx context.Context, q store.Query) ([]store.Snapshot, er
 	return f.Store.Read(ctx, q)
 }
 
-func (f *rgFleet) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
+func (f *silentFleet) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
 	if b.Steps[0].Op == store.Commit {
 		defer time.Sleep(time.Duration(f.applyReply.Load()))
 	}
 	return f.Store.Apply(ctx, b)
 }
 
-func (f *rgFleet) load(context.Context, string) (int, error) {
+func (f *silentFleet) load(context.Context, string) (int, error) {
 	n := f.loads.Add(1)
 	if time.Sleep(time.Duration(f.loadTime.Load())); f.failing.Load() {
-		return 0, errRgOrigin
+		return 0, errOrigin
 	}
 	return int(n), nil
 }
 
-type rgConfig = herdless.Config[string, int]
+type intConfig = herdless.Config[string, int]
 
-func (f *rgFleet) start(cfg rgConfig) *herdless.Cache[string, int] {
-	cfg.Name, cfg.Load, cfg.Jitter, cfg.Beta = "rg", f.load, herdless.Off, herdless.Off
+func (f *silentFleet) start(cfg intConfig) *herdless.Cache[string, int] {
+	cfg.Name, cfg.Load, cfg.Jitter, cfg.Beta = "test", f.load, herdless.Off, herdless.Off
 	if cfg.Logger = slog.New(slog.DiscardHandler); cfg.Store == nil {
 		cfg.Store = f
 	}
@@ -78,19 +74,19 @@ func (f *rgFleet) start(cfg rgConfig) *herdless.Cache[string, int] {
 }
 
 // begin starts a read of the key "k", and lets it run for a while.
-func (f *rgFleet) begin(c *herdless.Cache[string, int], d time.Duration) {
+func (f *silentFleet) begin(c *herdless.Cache[string, int], d time.Duration) {
 	go func() { _, _ = c.Get(context.Background(), "k") }()
 	time.Sleep(d)
 }
 
-func (f *rgFleet) want(c *herdless.Cache[string, int], want int) {
+func (f *silentFleet) want(c *herdless.Cache[string, int], want int) {
 	f.t.Helper()
 	if got, err := c.Get(f.t.Context(), "k"); got != want || err != nil {
 		f.t.Errorf("Get = %d, %v; want %d", got, err, want)
 	}
 }
 
-func (f *rgFleet) must(err error) {
+func (f *silentFleet) must(err error) {
 	f.t.Helper()
 	if err != nil {
 		f.t.Fatal(err)
@@ -100,18 +96,18 @@ func (f *rgFleet) must(err error) {
 func TestLateCallerDoesNotTakeAReplyOlderThanLocalTTL(t *testing.T) {
 	for _, reply := range []string{"read", "commit"} {
 		t.Run(reply, func(t *testing.T) {
-			rgTest(t, func(t *testing.T, f *rgFleet) {
-				cfg := rgConfig{TTL: time.Hour, LocalTTL: herdless.Off}
+			inSilence(t, func(t *testing.T, f *silentFleet) {
+				cfg := intConfig{TTL: time.Hour, LocalTTL: herdless.Off}
 				a, b := f.start(cfg), f.start(cfg)
 				if reply == "read" {
 					f.want(a, 1)
-					f.readReply.Store(int64(100 * rgTick))
+					f.readReply.Store(int64(100 * ms))
 				} else {
-					f.applyReply.Store(int64(100 * rgTick))
+					f.applyReply.Store(int64(100 * ms))
 				}
-				f.begin(b, 10*rgTick)
+				f.begin(b, 10*ms)
 				f.must(a.Invalidate(t.Context(), "k"))
-				time.Sleep(10 * rgTick)
+				time.Sleep(10 * ms)
 				f.want(b, 2)
 			})
 		})
@@ -119,26 +115,26 @@ func TestLateCallerDoesNotTakeAReplyOlderThanLocalTTL(t *testing.T) {
 }
 
 func TestLateCallerDoesNotTakeAValueThatExpiredOnTheWay(t *testing.T) {
-	rgTest(t, func(_ *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: 50 * rgTick}
+	inSilence(t, func(_ *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: 50 * ms}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
-		f.readReply.Store(int64(100 * rgTick))
-		f.begin(b, 60*rgTick)
+		f.readReply.Store(int64(100 * ms))
+		f.begin(b, 60*ms)
 		f.want(b, 2)
 	})
 }
 
 func TestLateCallerDoesNotTakeAStandbyOlderThanLocalTTL(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: rgTick, LocalTTL: 50 * rgTick}
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: ms, LocalTTL: 50 * ms}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(b, 1)
 		time.Sleep(2 * time.Second)
-		f.loadTime.Store(int64(500 * rgTick))
+		f.loadTime.Store(int64(500 * ms))
 		f.want(b, 1)
 		f.must(a.Invalidate(t.Context(), "k"))
-		time.Sleep(100 * rgTick)
+		time.Sleep(100 * ms)
 		f.want(b, 3) // the second load is void too
 	})
 }
@@ -146,16 +142,16 @@ func TestLateCallerDoesNotTakeAStandbyOlderThanLocalTTL(t *testing.T) {
 func TestLateCallerStillGetsAValidStandby(t *testing.T) {
 	for _, failing := range []bool{false, true} {
 		t.Run("failing="+strconv.FormatBool(failing), func(t *testing.T) {
-			rgTest(t, func(_ *testing.T, f *rgFleet) {
-				c := f.start(rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: 50 * rgTick, LocalTTL: herdless.Off})
+			inSilence(t, func(_ *testing.T, f *silentFleet) {
+				c := f.start(intConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: 50 * ms, LocalTTL: herdless.Off})
 				f.want(c, 1)
 				time.Sleep(2 * time.Second)
 				if f.failing.Store(failing); failing {
 					f.want(c, 1)
 				}
 				f.loadTime.Store(int64(time.Second))
-				f.readReply.Store(int64(10 * rgTick))
-				f.begin(c, 5*rgTick)
+				f.readReply.Store(int64(10 * ms))
+				f.begin(c, 5*ms)
 				f.want(c, 1)
 			})
 		})
@@ -164,7 +160,7 @@ func TestLateCallerStillGetsAValidStandby(t *testing.T) {
 
 // rgGaps lets a test say when notices stop and start.
 type rgGaps struct {
-	*rgFleet
+	*silentFleet
 	receive func(store.Notice)
 }
 
@@ -175,11 +171,11 @@ func (g *rgGaps) Subscribe(_ string, receive func(store.Notice)) func() {
 }
 
 func TestCallerAfterAGapDoesNotTakeALoadFromBeforeIt(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		gaps := &rgGaps{rgFleet: f}
-		a, b := f.start(rgConfig{TTL: time.Hour}), f.start(rgConfig{TTL: time.Hour, Store: gaps})
-		f.loadTime.Store(int64(100 * rgTick))
-		f.begin(b, 10*rgTick)
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		gaps := &rgGaps{silentFleet: f}
+		a, b := f.start(intConfig{TTL: time.Hour}), f.start(intConfig{TTL: time.Hour, Store: gaps})
+		f.loadTime.Store(int64(100 * ms))
+		f.begin(b, 10*ms)
 		gaps.receive(store.Notice{Event: store.Deaf})
 		f.must(a.Invalidate(t.Context(), "k"))
 		gaps.receive(store.Notice{Event: store.Listening})
@@ -188,17 +184,17 @@ func TestCallerAfterAGapDoesNotTakeALoadFromBeforeIt(t *testing.T) {
 }
 
 func TestVoidFlightDropsAStandbyThatTheStoreHasLost(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: time.Second, StaleIfError: time.Hour}
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: time.Second, StaleIfError: time.Hour}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(b, 1)
 		f.must(a.Invalidate(t.Context(), "k"))
 		time.Sleep(2 * time.Second)
 
-		f.readReply.Store(int64(10 * rgTick))
+		f.readReply.Store(int64(10 * ms))
 		f.loadTime.Store(int64(time.Second))
-		time.AfterFunc(5*rgTick, func() { _ = b.Expire(t.Context(), "k") })
-		ctx, cancel := context.WithTimeout(t.Context(), 100*rgTick)
+		time.AfterFunc(5*ms, func() { _ = b.Expire(t.Context(), "k") })
+		ctx, cancel := context.WithTimeout(t.Context(), 100*ms)
 		defer cancel()
 		if got, err := b.Get(ctx, "k"); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("Get = %d, %v; want the deadline's error", got, err)
@@ -207,15 +203,15 @@ func TestVoidFlightDropsAStandbyThatTheStoreHasLost(t *testing.T) {
 }
 
 func TestPeekDoesNotFallBackOnACopyThatTheStoreHasLost(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: time.Hour, StaleIfError: time.Hour}
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: time.Hour, StaleIfError: time.Hour}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(b, 1)
 		f.must(a.Invalidate(t.Context(), "k"))
 		time.Sleep(2 * time.Second)
 
-		f.readReply.Store(int64(10 * rgTick))
-		time.AfterFunc(5*rgTick, func() { _ = b.Expire(t.Context(), "k") })
+		f.readReply.Store(int64(10 * ms))
+		time.AfterFunc(5*ms, func() { _ = b.Expire(t.Context(), "k") })
 		if got, found, err := b.Peek(t.Context(), "k"); found || err != nil {
 			t.Errorf("Peek = %v, %v, %v; want nothing", got, found, err)
 		}
@@ -223,34 +219,34 @@ func TestPeekDoesNotFallBackOnACopyThatTheStoreHasLost(t *testing.T) {
 }
 
 func TestOneFailedCallDoesNotVouchForLaterCallers(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: rgTick}
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: ms}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(b, 1)
 		f.must(a.Invalidate(t.Context(), "k"))
 		time.Sleep(2 * time.Second)
 
-		f.loadTime.Store(int64(100 * rgTick))
+		f.loadTime.Store(int64(100 * ms))
 		f.refusing.Store(true)
 		f.want(b, 1)
-		time.Sleep(10 * rgTick)
+		time.Sleep(10 * ms)
 		f.refusing.Store(false)
 		f.want(b, 2)
 	})
 }
 
 func TestSlowReplyDoesNotUndoALaterCheck(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		c := f.start(rgConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: 100 * rgTick, LocalTTL: herdless.Off})
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		c := f.start(intConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: 100 * ms, LocalTTL: herdless.Off})
 		f.want(c, 1)
 		time.Sleep(2 * time.Second)
 		f.loadTime.Store(int64(time.Second))
-		f.readReply.Store(int64(50 * rgTick))
-		f.begin(c, 10*rgTick)
+		f.readReply.Store(int64(50 * ms))
+		f.begin(c, 10*ms)
 		f.readReply.Store(0)
 		_, _, err := c.Peek(t.Context(), "k") // gives the flight a standby
 		f.must(err)
-		time.Sleep(10 * rgTick)
+		time.Sleep(10 * ms)
 		f.want(c, 1)
 	})
 }
@@ -260,12 +256,12 @@ type rgUnencodable struct{ herdless.Codec[int] }
 func (rgUnencodable) Marshal(int) ([]byte, error) { return nil, errors.New("unencodable") }
 
 func TestExpireVoidsALoadThatCannotBeShared(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: time.Hour, StaleWhileRevalidate: time.Hour, Codec: rgUnencodable{}}
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: time.Hour, StaleWhileRevalidate: time.Hour, Codec: rgUnencodable{}}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
-		f.loadTime.Store(int64(100 * rgTick))
-		f.begin(b, 50*rgTick)
+		f.loadTime.Store(int64(100 * ms))
+		f.begin(b, 50*ms)
 		f.must(a.Expire(t.Context(), "k"))
 		time.Sleep(2 * time.Second)
 		f.want(b, 3)
@@ -273,9 +269,9 @@ func TestExpireVoidsALoadThatCannotBeShared(t *testing.T) {
 }
 
 func TestTagReachesAValueThatCannotBeShared(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
+	inSilence(t, func(t *testing.T, f *silentFleet) {
 		ownTag := func(_ string, n int) []string { return []string{strconv.Itoa(n)} }
-		cfg := rgConfig{TTL: time.Hour, Tags: ownTag, Codec: rgUnencodable{}}
+		cfg := intConfig{TTL: time.Hour, Tags: ownTag, Codec: rgUnencodable{}}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
 		f.want(b, 2)
@@ -286,9 +282,9 @@ func TestTagReachesAValueThatCannotBeShared(t *testing.T) {
 }
 
 func TestBackoffServesAStaleValueThatOnlyTheStoreHas(t *testing.T) {
-	rgTest(t, func(_ *testing.T, f *rgFleet) {
+	inSilence(t, func(_ *testing.T, f *silentFleet) {
 		tooHeavy := func(string, int) int64 { return 2 }
-		c := f.start(rgConfig{TTL: time.Second, StaleIfError: time.Hour, MaxWeight: 1, Weigh: tooHeavy})
+		c := f.start(intConfig{TTL: time.Second, StaleIfError: time.Hour, MaxWeight: 1, Weigh: tooHeavy})
 		f.want(c, 1)
 		time.Sleep(2 * time.Second)
 		f.failing.Store(true)
@@ -301,13 +297,13 @@ func TestBackoffServesAStaleValueThatOnlyTheStoreHas(t *testing.T) {
 }
 
 func TestFallbackLoadIsNoErrorOnceItsStaleValueIsSpent(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		cfg := rgConfig{TTL: 100 * rgTick, StaleIfError: 500 * rgTick, StaleWait: herdless.Off, MaxWait: 200 * rgTick}
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: 100 * ms, StaleIfError: 500 * ms, StaleWait: herdless.Off, MaxWait: 200 * ms}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
-		time.Sleep(200 * rgTick)
+		time.Sleep(200 * ms)
 		f.loadTime.Store(int64(time.Second))
-		f.begin(a, rgTick)
+		f.begin(a, ms)
 		// By the time that the first key has loaded, the second has no stale value.
 		if got, err := b.GetMany(t.Context(), []string{"other", "k"}); len(got) != 2 || err != nil {
 			t.Errorf("GetMany = %v, %v; want both keys", got, err)
@@ -316,14 +312,30 @@ func TestFallbackLoadIsNoErrorOnceItsStaleValueIsSpent(t *testing.T) {
 }
 
 func TestRefreshAheadDoesNotSpinDuringABackoff(t *testing.T) {
-	rgTest(t, func(t *testing.T, f *rgFleet) {
-		ahead := &herdless.RefreshAhead[string]{Before: 500 * rgTick, Always: []string{"k"}}
-		f.start(rgConfig{TTL: time.Second, LocalTTL: herdless.Off, RefreshAhead: ahead})
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		ahead := &herdless.RefreshAhead[string]{Before: 500 * ms, Always: []string{"k"}}
+		f.start(intConfig{TTL: time.Second, LocalTTL: herdless.Off, RefreshAhead: ahead})
 		synctest.Wait()
 		f.failing.Store(true)
 		time.Sleep(time.Second)
 		if n := f.reads.Load(); n > 20 {
 			t.Errorf("%d reads of the store in a second", n)
 		}
+	})
+}
+
+func TestLateCallerDoesNotTakeAnOfferWhoseTagMayBeInvalid(t *testing.T) {
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: time.Hour, LocalTTL: 50 * ms, Tags: func(string, int) []string { return []string{"t"} }}
+		a, b := f.start(cfg), f.start(cfg)
+		_, err := b.GetOrLoad(t.Context(), "k", func(ctx context.Context) (int, error) {
+			herdless.Offer(ctx, -1)
+			time.Sleep(time.Second)
+			return -1, nil
+		})
+		f.must(err)
+		f.must(a.InvalidateTags(t.Context(), "t"))
+		time.Sleep(100 * ms)
+		f.want(b, 1)
 	})
 }
