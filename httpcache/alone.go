@@ -34,7 +34,7 @@ func (x *exchange) alone(key string, e herdless.Entry[*response]) (answer, error
 	}
 	var f *fetched
 	var err error
-	header, reason := x.req.Header, "miss"
+	header, reason, began := x.req.Header, "miss", time.Now()
 	if e.Value.kind == validatable && header["Range"] == nil {
 		f, err = x.fetch(x.Context, e.Value)
 		reason = "stale"
@@ -52,16 +52,16 @@ func (x *exchange) alone(key string, e herdless.Entry[*response]) (answer, error
 	}
 	// A tag may have been purged since the request was sent, which only a load
 	// can tell. So a tagged response is fetched once more.
-	spare := len(next.tags) == 0
-	if spare {
-		x.keepSpare(key, f)
+	untagged := len(next.tags) == 0
+	if untagged {
+		x.keepSpare(spare{f, key, e.Value.generation})
 	}
 	x.snapshot()
 	ctx, cancel := context.WithTimeout(x, storeWait)
 	defer cancel()
-	_, _ = x.cache.cache.Reload(ctx, key, e.Age) // there is an answer either way
-	if spare {
-		f = x.takeSpare(key, true)
+	_, _ = x.cache.cache.Reload(ctx, key, e.Age+time.Since(began)) // there is an answer either way
+	if untagged {
+		f = x.takeSpare(key, e.Value.generation)
 	}
 	if f != nil {
 		return *liveAnswer(f, reason), nil

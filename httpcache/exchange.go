@@ -21,23 +21,21 @@ const anyAge time.Duration = -1
 // that the Cache is read with, which is how the loader finds the request.
 type exchange struct {
 	context.Context
-	cache   *Cache
-	req     *http.Request // for the client's goroutine; others use snapshot
-	target  target
-	wants   *wants
-	private bool
+	cache  *Cache
+	req    *http.Request // for the client's goroutine; others use snapshot
+	target target
+	wants  *wants
 
 	// The origin is one of these.
 	handler   http.Handler
 	transport http.RoundTripper
 
-	mu       sync.Mutex // guards the fields below, which a loader shares (handoff.go)
-	copied   *http.Request
-	w        http.ResponseWriter // takes interim responses, until the client is answered
-	left     bool                // the client has its answer, or is gone
-	own      *answer             // the origin's answer to this very request
-	spare    *fetched            // fetched outside a load, for the loader of spareKey
-	spareKey string
+	mu     sync.Mutex // guards the fields below, which a loader shares (handoff.go)
+	copied *http.Request
+	w      http.ResponseWriter // takes interim responses, until the client is answered
+	left   bool                // the client has its answer, or is gone
+	own    *answer             // the origin's answer to this very request
+	spare  spare
 }
 
 // wants is a request's Cache-Control.
@@ -83,7 +81,7 @@ func (c *Cache) begin(req *http.Request, t target) (x *exchange, bypass string) 
 
 func (x *exchange) policy() policy {
 	p := x.cache.policy
-	p.private = x.private
+	p.private = x.target.role == asPrivateClient
 	return p
 }
 
@@ -91,7 +89,7 @@ func (x *exchange) policy() policy {
 func (x *exchange) resolve() (answer, error) {
 	defer x.leave()
 	var (
-		urlKey = x.target.key(x.private)
+		urlKey = x.target.key()
 		key    = urlKey
 		header = x.req.Header
 		first  *response // under urlKey, once it has proved to be another variant
@@ -141,7 +139,8 @@ func (x *exchange) resolve() (answer, error) {
 // read returns the key's entry, loaded if need be and if the request allows.
 func (x *exchange) read(key string, maxAge time.Duration) (e herdless.Entry[*response], found bool, err error) {
 	cache := x.cache.cache
-	mayLoad := !x.wants.OnlyIfCached && !x.wants.NoStore
+	// A shared cache collapses no-store like any other request; see load.unwanted.
+	mayLoad := !x.wants.OnlyIfCached && (!x.wants.NoStore || x.target.role != asPrivateClient)
 	switch {
 	case maxAge != anyAge && !mayLoad:
 		return e, false, nil

@@ -68,6 +68,7 @@ func (b *follower) Read(p []byte) (int, error) {
 // client that asked for it. A waiter asks again, and may go on only if the new
 // body begins with the bytes that it has already passed on.
 func (b *follower) resume() error {
+	defer func() { b.answer.response = nil }() // lets the stream's memory go
 	if b.answer.live != nil {
 		b.takeOver(b.answer.live)
 		return nil
@@ -88,7 +89,6 @@ func (b *follower) resume() error {
 		}
 		sent = sent[n:]
 	}
-	b.answer.response = nil // lets the stream's memory go
 	return nil
 }
 

@@ -20,7 +20,7 @@ func (c *Cache) Handler(next http.Handler) http.Handler {
 		if req.TLS != nil {
 			scheme = "https"
 		}
-		t := c.target(scheme, req.Host, req.URL)
+		t := c.target(asServer, scheme, req.Host, req.URL)
 		x, bypass := c.begin(req, t)
 		if x == nil {
 			past := &bypassWriter{ResponseWriter: w, cache: c, req: req, target: t, reason: bypass}
@@ -123,7 +123,7 @@ func (w *bypassWriter) observe(status int) {
 	w.seen = true
 	h := w.Header()
 	h["Cache-Status"] = withStatus(h, "fwd="+w.reason)
-	w.cache.invalidateAfter(w.req, w.target, false, status, h)
+	w.cache.invalidateAfter(w.req, w.target, status, h)
 }
 
 func (w *bypassWriter) WriteHeader(status int) {

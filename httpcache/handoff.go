@@ -39,23 +39,30 @@ func (x *exchange) takeOwn() *answer {
 	return a
 }
 
-func (x *exchange) keepSpare(key string, f *fetched) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.spare, x.spareKey = f, key
+// spare is a response that was fetched outside a load, for a loader to store.
+type spare struct {
+	response   *fetched
+	key        string
+	generation uint64 // the key's, before the request was sent
 }
 
-// takeSpare returns the response fetched for key, unless that was purged
-// meanwhile and the response may be from before.
-func (x *exchange) takeSpare(key string, unpurged bool) *fetched {
+func (x *exchange) keepSpare(s spare) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if !unpurged || key != x.spareKey {
+	x.spare = s
+}
+
+// takeSpare returns the response fetched for key. In another generation there
+// is none: the key was purged meanwhile, and the response may be from before.
+func (x *exchange) takeSpare(key string, generation uint64) *fetched {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	s := x.spare
+	if key != s.key || generation != s.generation {
 		return nil
 	}
-	f := x.spare
-	x.spare = nil
-	return f
+	x.spare = spare{}
+	return s.response
 }
 
 // interim passes a 1xx on to the client, if it is still waiting.

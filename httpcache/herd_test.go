@@ -44,6 +44,18 @@ func TestNoCacheClientsCannotStampede(t *testing.T) {
 	})
 }
 
+func TestNoStoreClientsCannotStampede(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := slowOrigin(200, tagged)
+		f := newFleet(t, 3, httpcache.Config{}, o)
+		for i, ask := range []string{"no-store", "no-cache, no-store", "other", "no-cache, no-store"} {
+			wantBodies(t, f.herd(90, all("Cache-Control: "+ask)), 200, fmt.Sprint("body ", i+1))
+			time.Sleep(time.Second)
+		}
+		wantBodies(t, f.herd(3, all("")), 200, "body 4") // they evict nothing either
+	})
+}
+
 func TestAHerdMakesOneRequestForEachVariant(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := &origin{serve: func(w http.ResponseWriter, r *http.Request, _ int64) {

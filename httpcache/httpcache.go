@@ -75,7 +75,8 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Cache is an HTTP cache, safe for concurrent use.
+// Cache is an HTTP cache, safe for concurrent use. Its handlers share their
+// responses by URL, so two that serve different sites need a Cache each.
 type Cache struct {
 	cache          *herdless.Cache[string, *response]
 	policy         policy

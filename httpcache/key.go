@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,24 +21,36 @@ const (
 	variantProbes = 3
 )
 
+// A role begins a key. A server's clients choose the host that they ask for, so
+// without it they could read and replace what a transport holds.
+const (
+	asServer        = ""
+	asClient        = "client "
+	asPrivateClient = "private "
+)
+
+// backendField holds the host that a transport's request is sent to, if that is
+// not its Host. It selects a variant, and is never sent.
+const backendField = ":backend"
+
 // target is a request's URL in the form that is both the key and what the
 // origin is asked for, so that no difference between requests can reach the
 // origin without being in the key.
 type target struct {
-	scheme, host, path, query string
+	role, scheme, host, path, query string
 }
 
 // target normalises the host, and removes ignored parameters. The path and the
 // rest of the query stay byte for byte as they came.
-func (c *Cache) target(scheme, host string, u *url.URL) target {
+func (c *Cache) target(role, scheme, host string, u *url.URL) target {
 	host = strings.ToLower(host)
 	if scheme == "https" {
 		host = strings.TrimSuffix(host, ":443")
 	} else {
 		host = strings.TrimSuffix(host, ":80")
 	}
-	t := target{scheme: scheme, host: host, path: u.EscapedPath()}
-	if t.path == "" {
+	t := target{role: role, scheme: scheme, host: host, path: u.EscapedPath()}
+	if t.path == "" && u.Opaque == "" { // in "GET a:b", b takes the place of the path
 		t.path = "/"
 	}
 	if query := c.withoutIgnored(u.RawQuery); query != "" || u.ForceQuery {
@@ -69,23 +82,35 @@ func (c *Cache) ignores(name string) bool {
 }
 
 // key is the URL itself, so that operators can read and type it.
-func (t target) key(private bool) string {
-	if private {
-		return "private " + t.scheme + "://" + t.host + t.path + t.query
-	}
-	return t.scheme + "://" + t.host + t.path + t.query
+func (t target) key() string {
+	return t.role + t.scheme + "://" + t.host + t.path + t.query
 }
 
 // keyable reports whether the key stands for this target and no other.
 func (t target) keyable() bool {
-	return t.path[0] == '/' && !strings.ContainsAny(t.host, "/ ") && !strings.Contains(t.query, " ") &&
+	return strings.HasPrefix(t.path, "/") && !strings.ContainsAny(t.host, "/ ") && !strings.Contains(t.query, " ") &&
 		len(t.host)+len(t.path)+len(t.query) <= maxKeyLen
+}
+
+// steers reports whether a request field selects a response, named in Vary or not.
+func steers(name string) bool { return httpfield.Steers(name) || name == backendField }
+
+// withSteering returns names and the request's fields that steer, in order.
+func withSteering(names []string, request http.Header) []string {
+	names = slices.Clone(names)
+	for name := range request {
+		if steers(name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // variantKey returns the key to try for a request that does not select first,
 // the response under the URL's own key. Probes count from zero.
 func variantKey(key string, first *response, request http.Header, probe int) string {
-	variant := httpfield.Select(request, first.vary)
+	variant := httpfield.Select(request, withSteering(first.vary, request))
 	slot := (binary.BigEndian.Uint64(variant[:]) + uint64(probe)) % variantSlots
 	return key + " variant " + strconv.FormatUint(first.generation, 36) + "." + strconv.FormatUint(slot, 10)
 }

@@ -41,7 +41,7 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 		l.generation = l.previous.Value.generation
 	}
 
-	f := x.takeSpare(key, l.hasPrevious)
+	f := x.takeSpare(key, l.generation)
 	if f == nil {
 		var err error
 		if f, err = x.fetch(ctx, l.previous.Value); err != nil {
@@ -55,6 +55,11 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 
 	request := x.snapshot().Header
 	r := x.policy().judge(request, f)
+	if l.unwanted() {
+		if r.unkept = r.kind == reusable; r.kind == validatable {
+			r = x.policy().marker(request)
+		}
+	}
 	// The body of an error may quote the cookie's owner.
 	if redact := r.kind == failure && x.policy().credentialed(request); redact || r.header == nil {
 		x.keepOwn(l.own(f, nil, false))
@@ -70,6 +75,13 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	return l.fill(ctx, r, f)
 }
 
+// unwanted reports whether the request's no-store keeps its response out of the
+// cache. A response that is there already is refreshed as for any other request,
+// or that directive would be a way to evict it.
+func (l load) unwanted() bool {
+	return l.x.wants.NoStore && (!l.hasPrevious || l.previous.Value.kind != reusable)
+}
+
 // fill reads the body, and lets this instance's waiters follow it meanwhile.
 func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, error) {
 	stream := new(spool.Spool)
@@ -78,7 +90,7 @@ func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, err
 		public: r.public, credentialed: r.credentialed,
 		vary: r.vary, variant: r.variant, generation: l.generation, tags: r.tags, stream: stream,
 	}
-	l.x.keepOwn(l.own(f, stream, r.kind != failure))
+	l.x.keepOwn(l.own(f, stream, r.kind != failure && !r.unkept))
 	defer time.AfterFunc(streamAfter, func() { herdless.Offer(ctx, arriving) }).Stop()
 
 	c := l.x.cache

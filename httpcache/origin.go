@@ -57,8 +57,10 @@ func (f *fetched) unreachable() bool {
 func (x *exchange) outgoing() *http.Request {
 	req := x.snapshot().Clone(context.Background())
 	req.Host = x.target.host
-	if query := strings.TrimPrefix(x.target.query, "?"); query != req.URL.RawQuery {
-		req.URL.RawQuery = query
+	delete(req.Header, backendField)
+	query := strings.TrimPrefix(x.target.query, "?")
+	if raw := req.URL.RawPath; query != req.URL.RawQuery || raw != "" && raw != x.target.path {
+		req.URL.RawPath, req.URL.RawQuery = x.target.path, query
 		if req.RequestURI != "" {
 			req.RequestURI = req.URL.RequestURI()
 		}
@@ -112,7 +114,7 @@ func (x *exchange) fetch(ctx context.Context, stored *response) (*fetched, error
 	for _, name := range [...]string{"If-None-Match", "If-Modified-Since", "If-Range", "Range"} {
 		delete(req.Header, name)
 	}
-	if stored == nil || stored.kind != reusable && stored.kind != validatable || !stored.matches(req.Header) {
+	if stored == nil || stored.kind != reusable && stored.kind != validatable || !stored.matches(x.snapshot().Header) {
 		req.Method = http.MethodGet
 		return x.send(ctx, req)
 	}

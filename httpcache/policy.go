@@ -144,10 +144,8 @@ func (p policy) storedFields(h http.Header, d httpfield.Directives) http.Header 
 // that it names, and those that origins act on and forget to name.
 func (p policy) vary(request, h http.Header) ([]string, bool) {
 	names, ok := httpfield.Vary(h["Vary"])
-	for name := range request {
-		if httpfield.Steers(name) {
-			names = append(names, name)
-		}
+	if request["Forwarded"] != nil && slices.Contains(names, "Forwarded") {
+		return nil, false // a variant leaves out its addresses, which this origin may read
 	}
 	if h["Content-Encoding"] != nil {
 		names = append(names, "Accept-Encoding")
@@ -155,8 +153,7 @@ func (p policy) vary(request, h http.Header) ([]string, bool) {
 	if p.private {
 		names = append(names, "Authorization")
 	}
-	slices.Sort(names)
-	return slices.Compact(names), ok
+	return withSteering(names, request), ok
 }
 
 // surrogateKeys returns the response's tags. It reports false if there are
@@ -247,7 +244,9 @@ func freshen(stored, update http.Header) http.Header {
 		switch name {
 		case "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Etag":
 		default:
-			h[name] = values
+			if len(values) > 0 { // none only keeps a server from adding its own
+				h[name] = values
+			}
 		}
 	}
 	return h

@@ -18,12 +18,14 @@ func (c *Cache) Purge(ctx context.Context, urls ...string) error {
 		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 			return fmt.Errorf("herdless: URL %d of %d to purge is not an absolute http or https URL", i+1, len(urls))
 		}
-		t := c.target(u.Scheme, u.Host, u)
+		t := c.target(asServer, u.Scheme, u.Host, u)
 		if !t.keyable() {
 			continue // it was never cached
 		}
 		for _, t.scheme = range []string{"http", "https"} {
-			keys = append(keys, t.key(false), t.key(true))
+			for _, t.role = range []string{asServer, asClient, asPrivateClient} {
+				keys = append(keys, t.key())
+			}
 		}
 	}
 	return c.cache.Invalidate(ctx, keys...)
@@ -40,7 +42,7 @@ func (c *Cache) PurgeAll(ctx context.Context) error { return c.cache.Clear(ctx) 
 
 // invalidateAfter purges what a successful unsafe request may have changed
 // (RFC 9111, section 4.4).
-func (c *Cache) invalidateAfter(req *http.Request, t target, private bool, status int, h http.Header) {
+func (c *Cache) invalidateAfter(req *http.Request, t target, status int, h http.Header) {
 	switch req.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodConnect, "":
 		return
@@ -48,7 +50,7 @@ func (c *Cache) invalidateAfter(req *http.Request, t target, private bool, statu
 	if status >= http.StatusBadRequest || !t.keyable() {
 		return
 	}
-	keys := []string{t.key(private)}
+	keys := []string{t.key()}
 	base := &url.URL{Scheme: t.scheme, Host: t.host, Path: req.URL.Path, RawPath: req.URL.RawPath, RawQuery: req.URL.RawQuery}
 	for _, location := range slices.Concat(h["Location"], h["Content-Location"]) {
 		u, err := base.Parse(location)
@@ -57,9 +59,9 @@ func (c *Cache) invalidateAfter(req *http.Request, t target, private bool, statu
 		}
 		// Only on this host, or one site could empty another's cache. Its scheme
 		// may differ, as behind a load balancer that ends TLS.
-		other := c.target(u.Scheme, u.Host, u)
+		other := c.target(t.role, u.Scheme, u.Host, u)
 		if other.scheme = t.scheme; other.host == t.host && other.keyable() {
-			keys = append(keys, other.key(private))
+			keys = append(keys, other.key())
 		}
 	}
 	// The Cache replays an invalidation that the store did not take.

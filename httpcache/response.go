@@ -64,6 +64,7 @@ type response struct {
 	generation uint64
 
 	// These stay on the instance that loaded it.
+	unkept bool // only its waiters may have it
 	tags   []string
 	stream *spool.Spool // in place of body, while that is arriving
 	err    error        // why the origin was unreachable
@@ -100,6 +101,13 @@ func withStatus(h http.Header, params string) []string {
 
 // matches reports whether the request selects this variant.
 func (r *response) matches(request http.Header) bool {
+	if r.kind == reusable || r.kind == validatable {
+		for name := range request {
+			if steers(name) && !slices.Contains(r.vary, name) {
+				return false // it was fetched without that field
+			}
+		}
+	}
 	return len(r.vary) == 0 || httpfield.Select(request, r.vary) == r.variant
 }
 
@@ -129,6 +137,8 @@ func (r *response) cacheLifetime(keep time.Duration) herdless.Lifetime {
 			life.Retain = keep
 		}
 		return life
+	case r.unkept:
+		return herdless.Lifetime{TTL: instant}
 	case r.kind == failure:
 		return herdless.Lifetime{TTL: max(r.lifetime, instant), Retain: failureMemory}
 	}

@@ -358,6 +358,11 @@ func TestSection5_2_1RequestDirectives(t *testing.T) {
 		steps("no-cache cannot plant an error", step{answer: minute}, step{ask: "Cache-Control: no-cache", status: 500}, step{from: 1}),
 		steps("no-cache cannot evict", step{answer: minute}, step{ask: "Cache-Control: no-cache", status: 400, from: 2}, step{from: 1}, step{from: 1}),
 		steps("no-store", step{ask: "Cache-Control: no-store", answer: minute}, step{from: 2}),
+		steps("no-store leaves nothing to validate",
+			step{ask: "Cache-Control: no-store", answer: tagged, want: "Cache-Status: herdless; fwd=uri-miss; fwd-status=200"},
+			step{ask: "Cache-Control: no-store", answer: `Cache-Control: no-cache | ETag: "a"`, sent: "If-None-Match: -", from: 2},
+			step{sent: "If-None-Match: -", from: 3}),
+		steps("no-store", step{answer: minute}, step{after: 60, ask: "Cache-Control: no-store", answer: minute}, step{from: 3}).privately(),
 		steps("only-if-cached", step{ask: "Cache-Control: only-if-cached", wantStatus: 504, asked: no}),
 	)
 }

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"net/http"
 	"strconv"
+	"strings"
 )
 
 // Transport returns a RoundTripper that puts the cache, as a shared one, in
 // front of next. A nil next is [http.DefaultTransport].
 func (c *Cache) Transport(next http.RoundTripper) http.RoundTripper {
-	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport)}
+	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport), role: asClient}
 }
 
 // PrivateTransport is like [Cache.Transport] for a client that acts for one
@@ -17,20 +18,20 @@ func (c *Cache) Transport(next http.RoundTripper) http.RoundTripper {
 // for shared caches, and serves what it has while the origin is unreachable.
 // Its responses are kept apart from the shared ones, and by Authorization.
 func (c *Cache) PrivateTransport(next http.RoundTripper) http.RoundTripper {
-	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport), private: true}
+	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport), role: asPrivateClient}
 }
 
 type transport struct {
-	cache   *Cache
-	next    http.RoundTripper
-	private bool
+	cache *Cache
+	next  http.RoundTripper
+	role  string
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil || req.Header == nil || req.URL.Opaque != "" {
 		return t.next.RoundTrip(req)
 	}
-	target := t.cache.target(req.URL.Scheme, cmp.Or(req.Host, req.URL.Host), req.URL)
+	target := t.cache.target(t.role, req.URL.Scheme, cmp.Or(req.Host, req.URL.Host), req.URL)
 	x, bypass := t.cache.begin(req, target)
 	if x != nil && req.Body != nil && req.Body != http.NoBody {
 		x, bypass = nil, "bypass" // of unknown length
@@ -39,12 +40,16 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp, err := t.next.RoundTrip(req)
 		if err == nil && resp.Header != nil {
 			resp.Header["Cache-Status"] = withStatus(resp.Header, "fwd="+bypass)
-			t.cache.invalidateAfter(req, target, t.private, resp.StatusCode, resp.Header)
+			t.cache.invalidateAfter(req, target, resp.StatusCode, resp.Header)
 		}
 		return resp, err
 	}
 
-	x.transport, x.private = t.next, t.private
+	x.transport = t.next
+	if req.Host != "" && !strings.EqualFold(req.Host, req.URL.Host) {
+		x.req = req.Clone(x.Context)
+		x.req.Header[backendField] = []string{req.URL.Host}
+	}
 	a, err := x.resolve()
 	if err != nil {
 		return nil, err

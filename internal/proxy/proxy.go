@@ -69,14 +69,18 @@ func New(cfg Config, cache *httpcache.Cache) *Proxy {
 	if cfg.Concurrency > 0 {
 		transport = &capped{next: transport, slots: make(chan struct{}, cfg.Concurrency), timeout: cfg.Timeout}
 	}
-	p.cached = cache.Handler(&httputil.ReverseProxy{
+	reverse := &httputil.ReverseProxy{
 		Rewrite:        p.rewrite,
 		Transport:      transport,
 		ModifyResponse: p.modify,
 		ErrorHandler:   p.fail,
 		FlushInterval:  -1,
 		ErrorLog:       slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
-	})
+	}
+	p.cached = cache.Handler(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		w.Header()["Content-Type"] = nil // or net/http guesses one, and may make an upload into HTML
+		reverse.ServeHTTP(w, req)
+	}))
 	return p
 }
 
@@ -89,6 +93,10 @@ type clientHostKey struct{}
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if req.Method == http.MethodConnect {
 		http.Error(w, "herdless is not a forward proxy", http.StatusMethodNotAllowed)
+		return
+	}
+	if req.URL.Opaque != "" { // the origin would be sent it as it is, in place of the path
+		http.Error(w, "herdless: the request's target has no path", http.StatusBadRequest)
 		return
 	}
 	if !p.cfg.TrustForwarded {
@@ -115,13 +123,14 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	p.cached.ServeHTTP(w, req)
 }
 
-// site returns the host that a request is for. An IP address or localhost names
-// one instance and no site, and stands for the origin's host. That way a fleet
-// shares its responses however each instance is reached.
+// site returns the host that a request is for. Loopback names no site, and
+// stands for the origin's host, so that instances on different ports share their
+// responses. Any other address may be the one by which users know the site.
 func (p *Proxy) site(host string) string {
 	name, _, _ := strings.Cut(host, ":")
 	notIPv4 := func(c rune) bool { return c != '.' && (c < '0' || c > '9') }
-	if strings.HasPrefix(name, "[") || !strings.ContainsFunc(name, notIPv4) || strings.EqualFold(name, "localhost") {
+	if name == "" || strings.EqualFold(name, "localhost") || strings.HasPrefix(host, "[::1]") ||
+		strings.HasPrefix(name, "127.") && !strings.ContainsFunc(name, notIPv4) {
 		return p.cfg.Origin.Host
 	}
 	return host
@@ -146,7 +155,11 @@ func (p *Proxy) rewrite(r *httputil.ProxyRequest) {
 	out["X-Forwarded-For"] = in["X-Forwarded-For"]
 	r.SetXForwarded()
 	if host, ok := r.In.Context().Value(clientHostKey{}).(string); ok {
-		out.Set("X-Forwarded-Host", host) // origins compare it with Origin
+		// Origins refuse a form or a WebSocket unless these agree with Origin.
+		out.Set("X-Forwarded-Host", host)
+		if !p.cfg.RewriteHost && in.Get("Origin") == "http://"+host {
+			r.Out.Host = host
+		}
 	}
 	for _, name := range [...]string{"Forwarded", "X-Forwarded-Host", "X-Forwarded-Proto"} {
 		if values := in[name]; values != nil {

@@ -98,6 +98,7 @@ func TestTheOriginSeesOnlyWhatIsKeyed(t *testing.T) {
 		"X-Forwarded-Host", "evil", "X_Forwarded_Host", "evil", "X-Forwarded-Proto", "evil", "X-Forwarded-For", "evil",
 		"Forwarded", "host=evil", "X-Original-URL", "/evil", "X-Real-IP", "evil",
 	}
+	page := []string{"Host", "localhost:8080", "Origin", "http://localhost:8080"}
 	_, plain := newProxy(t, proxy.Config{}, origin)
 	_, rewriting := newProxy(t, proxy.Config{RewriteHost: true}, origin+"/base/")
 	_, trusting := newProxy(t, proxy.Config{TrustForwarded: true}, origin)
@@ -110,12 +111,88 @@ func TestTheOriginSeesOnlyWhatIsKeyed(t *testing.T) {
 		{"GET", plain + "//a/../%2F", []string{"Host", "shop.example:81"}, "shop.example:81 //a/../%2F shop.example:81 http 127.0.0.1"},
 		{"GET", plain + "/a", []string{"Host", "localhost:666"}, host + " /a " + host + " http 127.0.0.1"},
 		{"POST", plain + "/a", []string{"Host", "localhost:8080"}, host + " /a localhost:8080 http 127.0.0.1"},
+		{"POST", plain + "/a", page, "localhost:8080 /a localhost:8080 http 127.0.0.1"},
+		{"GET", plain + "/c", page, host + " /c " + host + " http 127.0.0.1"},
+		{"GET", plain + "/a", append(page, "Connection", "Upgrade", "Upgrade", "x"), "localhost:8080 /a localhost:8080 http 127.0.0.1"},
+		{"GET", plain + "/b", []string{"Host", "[::1]:8080"}, host + " /b " + host + " http 127.0.0.1"},
+		{"GET", plain + "/b", []string{"Host", "192.0.2.1"}, "192.0.2.1 /b 192.0.2.1 http 127.0.0.1"},
+		{"GET", plain + "/b", []string{"Host", "192.0.2.2"}, "192.0.2.2 /b 192.0.2.2 http 127.0.0.1"},
+		{"GET", plain + "/b", []string{"Host", "127.0.0.1.example"}, "127.0.0.1.example /b 127.0.0.1.example http 127.0.0.1"},
+		{"POST", rewriting + "/a", page, host + " /base/a localhost:8080 http 127.0.0.1"},
 		{"GET", rewriting + "/a", []string{"Host", "shop.example"}, host + " /base/a shop.example http 127.0.0.1"},
 		{"GET", trusting + "/a", []string{"Host", "s", "X-Forwarded-Proto", "https", "X-Forwarded-For", "192.0.2.1"}, "s /a s https 192.0.2.1, 127.0.0.1"},
 		{"GET", trusting + "/a", []string{"Host", "s"}, "s /a s http 127.0.0.1"},
 	} {
 		if r := do(t, tc.method, tc.url, tc.fields...); r.body != tc.want {
 			t.Errorf("%s %s %v:\n got %s (%v)\nwant %s", tc.method, tc.url, tc.fields, r.body, r.err, tc.want)
+		}
+	}
+}
+
+func TestATargetWithoutAPathIsRefused(t *testing.T) {
+	_, public := newProxy(t, proxy.Config{}, newOrigin(t, echo))
+	_, r := dial(t, public, "GET a:http://shop.example/other HTTP/1.1\nHost: shop.example\n\n")
+	if line, err := r.ReadString('\n'); !strings.Contains(line, " 400 ") {
+		t.Errorf("got %q, %v", line, err)
+	}
+	if r := do(t, "GET", public, "Host", "shop.example"); !strings.HasPrefix(r.body, "shop.example / ") {
+		t.Errorf("the home page is %q", r.body)
+	}
+}
+
+func TestAWriteOverLoopbackRemovesWhatItChanged(t *testing.T) {
+	var calls atomic.Int64
+	_, public := newProxy(t, proxy.Config{}, newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "max-age=60")
+		w.Header().Set("Location", "http://"+r.Host+"/b")
+		fmt.Fprint(w, calls.Add(1))
+	}))
+	read := func() string { return do(t, "GET", public+"/a").body + do(t, "GET", public+"/b").body }
+	before := read()
+	do(t, "POST", public+"/a", "Host", "localhost:8080", "Origin", "http://localhost:8080")
+	if after := read(); before != "12" || after != "45" {
+		t.Errorf("got %s, and after the write %s", before, after)
+	}
+}
+
+func TestNoTypeIsGuessedOrLost(t *testing.T) {
+	_, public := newProxy(t, proxy.Config{}, newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["Content-Type"] = r.URL.Query()["type"]
+		w.Header().Set("Cache-Control", "max-age=60")
+		w.Header().Set("Etag", `"a"`)
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("<html>an upload"))
+	}))
+	for query, want := range map[string]string{"": "", "type=text/plain": "text/plain"} {
+		for _, ask := range [][2]string{{"GET", "a"}, {"GET", "a"}, {"GET", "no-cache"}, {"POST", "a"}} {
+			if r := do(t, ask[0], public+"/?"+query, "Cache-Control", ask[1]); r.err != nil || r.header.Get("Content-Type") != want {
+				t.Errorf("%v: got %q (%v), want %q", ask, r.header["Content-Type"], r.err, want)
+			}
+		}
+	}
+}
+
+func TestInterimResponsesPassAndAreNotKept(t *testing.T) {
+	_, public := newProxy(t, proxy.Config{}, newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusProcessing)
+		w.Header().Set("Hint", "1")
+		w.WriteHeader(http.StatusEarlyHints)
+		clear(w.Header())
+		w.Header().Set("Cache-Control", "max-age=60")
+	}))
+	for _, want := range []string{"102[] 103[1] 200[] ", "200[] "} {
+		_, r := dial(t, public, "GET / HTTP/1.1\nHost: a\n\n")
+		got := ""
+		for status := 0; status < http.StatusOK; {
+			resp, err := http.ReadResponse(r, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			resp.Body.Close()
+			status = resp.StatusCode
+			got += fmt.Sprintf("%d%v ", status, resp.Header["Hint"])
+		}
+		if got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }
