@@ -80,7 +80,7 @@ func nudge(wake chan<- struct{}) {
 // group is the content of one transaction: the next changes of some calls.
 type group struct {
 	calls   []*call
-	changes []change
+	changes []*change
 	cost    int64
 }
 
@@ -90,7 +90,8 @@ func (q *queue) next(limit int64) group {
 	defer q.mu.Unlock()
 	g := group{cost: baseCost}
 	for _, c := range q.calls {
-		for i, ch := range c.changes {
+		for i := range c.changes {
+			ch := &c.changes[i]
 			if len(g.changes) > 0 && g.cost+ch.cost() > limit {
 				return g
 			}

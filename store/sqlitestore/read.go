@@ -38,28 +38,110 @@ func decode(b []byte) (store.Record, error) {
 
 func now() time.Time { return time.Now().Truncate(time.Microsecond) }
 
+// sharedKeys is the number of keys after which a reader takes on no more calls.
+const sharedKeys = 32
+
+// lookup is one call of Read. A reader owns it until it sends on done.
+type lookup struct {
+	store.Query
+	gaveUp    func() error // the Err of the caller's context
+	snapshots []store.Snapshot
+	done      chan error
+}
+
 // Read implements [store.Store].
 func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
-	keys := slices.Clone(q.Keys)
-	snapshots := make([]store.Snapshot, len(keys))
-	err := s.run(ctx, s.readers, func(ctx context.Context, c *conn) error {
-		for i, key := range keys {
-			if err := s.interrupted(ctx); err != nil {
-				return err
-			}
-			r, err := c.read(nameOf(q.Cache, key))
+	if err := s.interrupted(ctx); err != nil {
+		return nil, s.explain(err)
+	}
+	q.Keys = slices.Clone(q.Keys)
+	l := &lookup{Query: q, gaveUp: ctx.Err, snapshots: make([]store.Snapshot, len(q.Keys)), done: make(chan error, 1)}
+	for readers := s.lookups; ; readers = nil {
+		select {
+		case readers <- l:
+		case err := <-l.done:
 			if err != nil {
+				return nil, s.explain(err)
+			}
+			return l.snapshots, nil
+		case <-ctx.Done():
+			return nil, s.explain(ctx.Err())
+		case <-s.life.Done():
+			return nil, s.explain(errClosed)
+		}
+	}
+}
+
+// keepReading answers calls of Read until Close. It lives on because a new
+// goroutine would have to grow its stack to SQLite's needs for every call.
+func (s *Store) keepReading() {
+	for {
+		select {
+		case first := <-s.lookups:
+			s.answer(s.gather(first))
+		case <-s.life.Done():
+			return
+		}
+	}
+}
+
+// gather adds the calls that are waiting. It must come before their
+// transaction begins: a later call could miss a write that preceded it.
+func (s *Store) gather(first *lookup) []*lookup {
+	calls := []*lookup{first}
+	for keys := len(first.Keys); keys < sharedKeys; {
+		select {
+		case l := <-s.lookups:
+			calls, keys = append(calls, l), keys+len(l.Keys)
+		default:
+			return calls
+		}
+	}
+	return calls
+}
+
+// answer serves the calls in one transaction, whose locks cost more than a key does.
+func (s *Store) answer(calls []*lookup) {
+	seat := <-s.readers
+	defer func() { s.readers <- seat }()
+	err := s.serve(s.life, seat, true, func(_ context.Context, c *conn) error {
+		if len(calls) > 1 || len(calls[0].Keys) > 1 {
+			if _, err := c.exec("BEGIN"); err != nil {
 				return err
 			}
-			now := now()
-			snapshots[i] = store.Snapshot{Record: r.At(now), Now: now}
+			defer c.rollBack()
+		}
+		for ; len(calls) > 0; calls = calls[1:] {
+			if err := s.lookUp(c, calls[0]); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
+	for _, l := range calls {
+		l.done <- err
 	}
-	return snapshots, nil
+}
+
+// lookUp answers one call, unless it returns an error.
+func (s *Store) lookUp(c *conn, l *lookup) error {
+	for i, key := range l.Keys {
+		if err := l.gaveUp(); err != nil {
+			l.done <- err
+			return nil
+		}
+		if s.life.Err() != nil {
+			return errClosed
+		}
+		r, err := c.read(nameOf(l.Cache, key))
+		if err != nil {
+			return err
+		}
+		now := now()
+		l.snapshots[i] = store.Snapshot{Record: r.At(now), Now: now}
+	}
+	l.done <- nil
+	return nil
 }
 
 // read returns a record with its data. One statement sees one state of the file.

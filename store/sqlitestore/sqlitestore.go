@@ -36,6 +36,7 @@ type Store struct {
 	log     *slog.Logger
 	writer  pool
 	readers pool
+	lookups chan *lookup // unbuffered, so a call that gives up leaves nothing behind
 	queue   queue
 	feed    feed
 
@@ -100,6 +101,7 @@ func Open(path string, opts ...Option) (*Store, error) {
 	}
 
 	s := &Store{path: resolved, budget: budget, log: cmp.Or(o.logger, slog.Default()), writer: newPool(1), readers: newPool(readers)}
+	s.lookups = make(chan *lookup)
 	s.queue.wake, s.feed.wake = make(chan struct{}, 1), make(chan struct{}, 1)
 	s.life, s.end = context.WithCancel(context.Background())
 
@@ -110,6 +112,9 @@ func Open(path string, opts ...Option) (*Store, error) {
 	} else if err != nil {
 		s.Close()
 		return nil, err
+	}
+	for range readers {
+		s.background.Go(s.keepReading)
 	}
 	s.background.Go(s.keepWriting)
 	s.background.Go(s.keepTidy)

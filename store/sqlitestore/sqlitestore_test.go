@@ -85,6 +85,26 @@ func TestLockedFileHoldsNoCallPastItsDeadline(t *testing.T) {
 	put(t, s, "k", []byte("later"))
 }
 
+func TestReadsThatShareATransactionSeeTheWritesBeforeThem(t *testing.T) {
+	t.Parallel()
+	s := open(t, tempPath(t))
+	var wg sync.WaitGroup
+	for caller := range 24 {
+		wg.Go(func() {
+			key := fmt.Sprint(caller)
+			for range 5 {
+				step := seize(key)
+				_, applyErr := tryApply(s, step)
+				got, err := s.Read(t.Context(), store.Query{Cache: cache, Keys: []string{"missing", key}})
+				if err = errors.Join(applyErr, err); err != nil || got[0].Lease.Token != 0 || got[1].Lease.Token != step.Token {
+					t.Errorf("key %s: %+v, %v; want nothing, and the lease just taken", key, got, err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
 func TestCloseEndsCallsAndGoroutines(t *testing.T) {
 	before := runtime.NumGoroutine()
 	path := tempPath(t)

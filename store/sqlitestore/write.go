@@ -35,14 +35,14 @@ func (s *Store) changeOf(b store.Batch, step store.Step, result *store.Result) c
 // cost counts the name thrice: in the row, in its index and in the notice.
 func (ch change) cost() int64 { return rowCost + dataCost(3*len(ch.name)+len(ch.data)) }
 
-func (s *Store) takeAll(c *conn, changes []change) error {
+func (s *Store) takeAll(c *conn, changes []*change) error {
 	notified := false
 	for _, ch := range changes {
 		row, err := c.find(ch.name)
 		if err != nil {
 			return err
 		}
-		if *ch.result, err = c.take(row, ch); err != nil {
+		if *ch.result, err = c.take(row, *ch); err != nil {
 			return err
 		}
 		if event := ch.Op.Event(); event != 0 && ch.result.Status == store.Done {
