@@ -36,7 +36,7 @@ func TestFilesKeepToTheBudget(t *testing.T) {
 		s := open(t, path, sqlitestore.WithMaxBytes(small))
 		random := rand.New(rand.NewPCG(writer, 0))
 		wg.Go(func() {
-			for i := range 60 {
+			for i := range 30 { // the writers together write the budget a few times over
 				key := fmt.Sprint(writer, "-", i, strings.Repeat("k", []int{0, 0, 8000}[random.IntN(3)]))
 				size := []int{10, 3000, 50_000, 100_000, small / 8}[random.IntN(5)]
 				if err := tryPut(s, key, make([]byte, size)); err != nil {

@@ -79,7 +79,7 @@ func (d disk) leaveCache(companions bool) {
 func (d disk) wantReadsButNoWrites(s store.Store) {
 	d.Helper()
 	for range 6 { // on every connection
-		if err := tryPut(s, "large", make([]byte, 1<<20)); err == nil || !strings.HasPrefix(err.Error(), "herdless:") {
+		if err := tryPut(s, "large", make([]byte, 256<<10)); err == nil || !strings.HasPrefix(err.Error(), "herdless:") {
 			d.Fatalf("a write: %v, want an error", err)
 		}
 		wantValue(d, s, "k", "value")

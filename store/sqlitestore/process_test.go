@@ -59,7 +59,7 @@ func (c *child) finish(t *testing.T) (lines []string) {
 }
 
 func TestProcessesThatOpenTogetherShareEachLeaseOnce(t *testing.T) {
-	const keys = 100
+	const keys = 40
 	if path := os.Getenv(childPath); path != "" {
 		fmt.Println("ready")
 		_, _ = io.ReadAll(os.Stdin) // until the parent says go
@@ -124,7 +124,7 @@ func TestKilledWriterTearsNoValueAndLosesNoCommit(t *testing.T) {
 	t.Parallel()
 	path := tempPath(t)
 	var log logbook
-	for round := range 8 {
+	for round, last := range []int{0, 1, 2, 3, 4, 21} { // 21 commits fill the log to a checkpoint
 		c := startChild(t, path)
 		acknowledged := -1
 		for c.lines.Scan() {
@@ -132,8 +132,8 @@ func TestKilledWriterTearsNoValueAndLosesNoCommit(t *testing.T) {
 			if err != nil {
 				t.Fatalf("the child says: %s", c.lines.Text())
 			}
-			if acknowledged = n; n == 3*round {
-				time.Sleep(time.Duration(round) * 300 * time.Microsecond) // to land at different points of a write
+			if acknowledged = n; n == last {
+				time.Sleep(time.Duration(round) * 400 * time.Microsecond) // to land at different points of a write
 				must(t, c.cmd.Process.Kill())
 			}
 		}

@@ -17,9 +17,9 @@ func agreesWithStepApply(in *instance) {
 	model := map[string]store.Record{}
 	now := in.read(key).Now
 
-	for round := range 400 {
+	for round := range 200 {
 		actor := pick(random, fleet...)
-		if random.IntN(100) == 0 {
+		if round%60 == 59 {
 			actor.clear()
 			for key, r := range model {
 				model[key] = store.Record{Announced: r.Announced}

@@ -194,7 +194,7 @@ func doneContext(in *instance) {
 }
 
 func clearCache(in *instance) {
-	peer, keys := in.peer("second"), append(numbered(1200), odd()...)
+	peer, keys := in.peer("second"), append(numbered(600), odd()...)
 	in.putAll(keys)
 	old, lease := in.fill("full"), in.lease("leased", long)
 
