@@ -3,11 +3,14 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/herdless/herdless/internal/stack"
 )
 
 const (
@@ -125,6 +128,7 @@ func (p *pipe) withdraw(c *call) {
 
 // serve makes trips until the queue is empty.
 func (p *pipe) serve() {
+	stack.Reserve()
 	for calls := p.take(); calls != nil; calls = p.take() {
 		last := slices.MaxFunc(calls, func(a, b *call) int { return a.deadline.Compare(b.deadline) })
 		ctx, cancel := context.WithDeadline(context.Background(), last.deadline)
@@ -138,6 +142,10 @@ func (p *pipe) serve() {
 
 // take returns the calls for the next trip, or nil if the goroutine is to end.
 func (p *pipe) take() []*call {
+	// A new goroutine runs ahead of those that were ready before it. Without
+	// this, it would leave with one call while the others are about to queue.
+	runtime.Gosched()
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.queue) == 0 {
