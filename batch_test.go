@@ -219,3 +219,12 @@ func TestHotKeysSurviveAScanAndARefresh(t *testing.T) {
 		equal(t, "no hot keys", len(c.HotKeys(0)), 0)
 	})
 }
+
+func TestWarmDoesNotOverloadItsOwnCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := newOrigin(50 * ms).batchConfig(nil)
+		cfg.MaxLoads = 1
+		result, err := open(t, cfg).Warm(t.Context(), slices.Values(numbered("k", 9500)), herdless.WarmOptions{Concurrency: 32})
+		equal(t, "loaded", fmt.Sprint(result.Loaded, err), "9500 <nil>")
+	})
+}

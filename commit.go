@@ -105,6 +105,9 @@ func (c *Cache[K, V]) commitStep(f *flight[K, V], r *result[K, V], marks map[str
 		p.Tags = append(p.Tags, payload.Tag{Name: name, Mark: marks[name]})
 	}
 	v := store.Value{Slot: f.slot, Expires: p.Expires(), Until: p.Loaded.Add(c.storeLife(r.life))}
+	if r.entry != nil && f.noteUntil.After(v.Until) {
+		v.Until = f.noteUntil // or the failures that it ends would count again
+	}
 	if r.entry == nil {
 		// The error's text stays out of the store: it may hold anything.
 		p.Failures, p.Permanent, p.Body = f.failures, f.permanent, []byte(c.link.Instance)
@@ -149,7 +152,7 @@ func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.E
 			c.forbidStale(f)
 		}
 		if keeps && r.kind == payload.Failed {
-			c.remember(f, &failure{err: r.err, id: id, count: f.failures, retryAt: r.times.Loaded + r.life.TTL, checked: r.times.Checked})
+			c.remember(f, &failure{err: r.err, id: id, count: f.failures, retryAt: r.times.Loaded + r.life.TTL, checked: r.times.Checked}, r.tags)
 		}
 	case keeps:
 		r.entry.ID, r.entry.Checked = id, r.times.Checked

@@ -89,7 +89,7 @@ type Config[K comparable, V any] struct {
 	LeaseTTL time.Duration
 	// LoadTimeout limits one call of a loader. Default 30s.
 	LoadTimeout time.Duration
-	// MaxWait limits the wait for one lease holder, or for a load slot.
+	// MaxWait limits the wait for another instance's lease, or for a load slot.
 	// Default LoadTimeout + 2*LeaseTTL.
 	MaxWait time.Duration
 	// StoreTimeout limits one call of the store. Default 250ms.

@@ -33,6 +33,7 @@ type progress[K comparable, V any] struct {
 	failures     int       // in a row
 	permanent    bool      // the last of them forbids stale values
 	resultUntil  time.Time // when the store forgets the present result
+	noteUntil    time.Time // and the present note
 
 	awaited      store.Lease // the last lease that was in the way
 	awaitedSince instant
@@ -155,6 +156,7 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 		return stepLanded
 	}
 	orphaned := s.Lease.Holder == c.link.Instance && !c.holds(f.key, s.Lease.Token)
+	backoff := c.failures[f.key].during(c.local.Now())
 	c.mu.Unlock()
 	f.learn(s, orphaned)
 
@@ -162,8 +164,14 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 	switch {
 	case answered && req.unprotected:
 		f.mode = unkept
+	case answered && backoff != nil: // without a lease, failures are known only here
+		c.landNow(f, outcome[K, V]{err: backoff, ofLoad: true})
+		return stepLanded
 	case answered:
 		f.mode, f.marker = alone, s.result.id
+	case waited && s.garbled != 0 && !slices.Contains(f.earlier, s.garbled):
+		// Not even the repair decodes. Taking turns at the lease would be a convoy.
+		f.mode, f.marker = alone, 0
 	case current(s.note) && s.note.Kind == payload.Failed && !req.unprotected:
 		return c.shareFailure(f, s, waited)
 	case !held && s.result == nil && s.Announced.IsZero() && c.denies(f.key):
@@ -207,7 +215,7 @@ func (c *Cache[K, V]) believe(f *flight[K, V], s *sighting[K, V]) outcome[K, V] 
 			other.setStandby(sb)
 		}
 	}
-	if !overtaken && stageOf(e, c.local.Now()) <= revalidating {
+	if !overtaken && !f.group.req.reloads && stageOf(e, c.local.Now()) <= revalidating {
 		f.rank = limit.Background // its callers are about to leave
 	}
 	return out
@@ -245,7 +253,7 @@ func (p *progress[K, V]) learn(s *sighting[K, V], orphaned bool) {
 		p.orphan = s.Lease.Token
 	}
 	p.takeover = s.Lease.Token != 0 && !orphaned
-	p.failures, p.permanent = 0, false
+	p.failures, p.permanent, p.noteUntil = 0, false, s.noteUntil
 	if s.note != nil {
 		if p.permanent = s.note.Permanent; !s.note.cut() {
 			p.failures = s.note.Failures

@@ -64,14 +64,14 @@ func earlyWindow(t local.Times, beta float64) instant {
 }
 
 // refreshAheadAt returns when a popular entry is reloaded. Without a fixed lead
-// it allows for a load that takes several times as long as the last, and the
+// that fits in its TTL, it allows for a load that takes several times as long as the last, and the
 // more readers would suffer, the more it allows.
 func refreshAheadAt(t local.Times, lead time.Duration, reads float64) instant {
 	ttl := t.Expires - t.Loaded
 	if t.Delta >= ttl { // no lead is long enough, and trying would never let up
 		return t.Expires
 	}
-	if lead == 0 {
+	if lead == 0 || lead >= ttl {
 		margin := float64(t.Delta)*(2+math.Log1p(reads)) + float64(ttl/20)
 		lead = max(time.Duration(min(margin, float64(ttl/2))), t.Delta+t.Delta/4)
 	}

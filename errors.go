@@ -29,7 +29,7 @@ var (
 var (
 	errNoLoader = errors.New("there is no loader; set Config.Load or Config.LoadMany, or use GetOrLoad")
 	errCycle    = errors.New("its loader needs this same key, directly or through other keys")
-	errGoexit   = errors.New("the loader called runtime.Goexit")
+	errGoexit   = errors.New("runtime.Goexit was called")
 )
 
 // Permanent marks a loader's error as one that no stale value may cover up,

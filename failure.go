@@ -4,8 +4,10 @@ package herdless
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/herdless/herdless/internal/tags"
 	"github.com/herdless/herdless/store"
 )
 
@@ -26,12 +28,15 @@ type failure struct {
 	count   int         // in a row
 	retryAt instant
 	checked instant
-	covered bool // the store has a stale value to serve in its place
+	tags    []*tags.Cell // those known before the load; invalidating one ends the failure
+	covered bool         // the store has a stale value to serve in its place
 }
+
+func (f *failure) revoked() bool { return f == nil || slices.ContainsFunc(f.tags, (*tags.Cell).Dead) }
 
 // during returns the error if the backoff is still running.
 func (f *failure) during(now instant) error {
-	if f == nil || now >= f.retryAt {
+	if f.revoked() || now >= f.retryAt {
 		return nil
 	}
 	return f.err
@@ -39,7 +44,7 @@ func (f *failure) during(now instant) error {
 
 // streak returns how many failures the next one would follow.
 func (f *failure) streak(now instant) int {
-	if f == nil || now >= f.retryAt+failureMemory {
+	if f.revoked() || now >= f.retryAt+failureMemory {
 		return 0
 	}
 	return f.count
@@ -56,7 +61,8 @@ func (c *Cache[K, V]) backoffError(key K, now instant) error {
 }
 
 // remember keeps the failure that a flight ends with. It needs mu.
-func (c *Cache[K, V]) remember(f *flight[K, V], failed *failure) {
+func (c *Cache[K, V]) remember(f *flight[K, V], failed *failure, tags []string) {
+	failed.tags = c.tags.Cells(tags)
 	failed.covered = c.link != nil && f.standby.stage(c.local.Now()) <= reserve
 	if c.failures[f.key] == nil && len(c.failures) >= maxFailures {
 		for victim := range c.failures {
@@ -81,9 +87,10 @@ func (c *Cache[K, V]) shareFailure(f *flight[K, V], s *sighting[K, V], waited bo
 	if own := c.failures[f.key]; own != nil && own.id == failed.id {
 		failed.err = own.err
 	}
-	if !f.void {
-		c.remember(f, failed)
+	tags := s.note.tagNames()
+	if !f.void && c.tags.FirstAfter(f.since, tags) == 0 {
+		c.remember(f, failed, tags)
 	}
-	c.land(f, outcome[K, V]{err: failed.err, ofLoad: true, waited: waited})
+	c.land(f, outcome[K, V]{err: failed.err, ofLoad: true, waited: waited, goodUntil: max(failed.retryAt, f.began, 1)})
 	return stepLanded
 }

@@ -1,10 +1,12 @@
 package herdless
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
 	"github.com/herdless/herdless/internal/filter"
+	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/internal/payload"
 )
 
@@ -27,12 +29,14 @@ func (c *Cache[K, V]) setUpFilter() {
 // buildFilter builds the filter, and returns the time until the next build.
 func (c *Cache[K, V]) buildFilter() time.Duration {
 	cfg, began := c.cfg.Filter, c.local.Now()
+	ctx, cancel := context.WithTimeout(c.closing, c.filterLife()) // after which it would be too old to use
+	defer cancel()
 	done := make(chan error, 1)
 	go func() { // apart, so that Keys cannot hold up Close by ignoring its context
 		err := errGoexit
 		defer func() { done <- err }()
 		err = guard(func() error {
-			n, err := c.filter.Build(c.closing, cfg.Keys(c.closing))
+			n, err := c.filter.Build(ctx, cfg.Keys(ctx))
 			if n > cfg.Capacity {
 				c.log.Log(slog.LevelWarn, "herdless: there are more keys than Filter.Capacity, so more absent keys will pass",
 					slog.Int("keys", n))
@@ -64,7 +68,7 @@ func (c *Cache[K, V]) denies(key K) bool { return c.filter != nil && c.filter.De
 // not kept: the key may be announced at any moment, and a flood must leave no trace.
 func (c *Cache[K, V]) landFiltered(f *flight[K, V]) step {
 	c.stats.filtered.Add(1)
-	absent := &entry[K, V]{Key: f.key, Terms: c.termsOf(Lifetime{}, true)}
+	absent := &entry[K, V]{Key: f.key, Times: local.Times{Loaded: never}, Terms: c.termsOf(Lifetime{}, true)}
 	c.landNow(f, outcome[K, V]{entry: absent, source: FromLocal})
 	return stepLanded
 }

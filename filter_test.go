@@ -100,3 +100,20 @@ func TestFloodOfAbsentKeysEvictsNoValue(t *testing.T) {
 		equal(t, "loads of values, entries", [2]int{o.count(), c.Stats().Entries}, [2]int{200, 220})
 	})
 }
+
+func TestHungBuildIsGivenUpAndReloadObeysTheFilter(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		var builds atomic.Int32
+		cfg := newOrigin(0).config(s)
+		cfg.Filter = &herdless.Filter[string]{Capacity: 10, Keys: func(ctx context.Context) iter.Seq2[string, error] {
+			if builds.Add(1) == 1 {
+				<-ctx.Done()
+			}
+			return func(func(string, error) bool) {}
+		}}
+		c := open(t, cfg)
+		time.Sleep(21 * time.Minute)
+		_, err := c.Reload(t.Context(), "k", ms)
+		is(t, err, herdless.ErrNotFound)
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"sync/atomic"
 
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
@@ -18,9 +19,10 @@ type flight[K comparable, V any] struct {
 	kind     flightKind
 	began    instant
 
-	offered   chan struct{} // closed once there is a standby that is vouched for
-	previewed chan struct{} // closed once there is a preview
-	landed    chan struct{} // closed once outcome is set
+	// News is a first standby that is vouched for, a preview, or the landing. It
+	// all comes by one channel, as a herd pays for each channel that it waits on.
+	firstNews chan struct{} // closed by any news
+	landed    atomic.Bool   // outcome is set
 	outcome   outcome[K, V]
 
 	// Guarded by Cache.mu. The flight's goroutine is the only writer of since
@@ -34,7 +36,8 @@ type flight[K comparable, V any] struct {
 	rank     limit.Rank    // the highest among those who boarded
 	standby  standby[K, V] // never an entry that this instance knows is invalid
 	preview  *preview[V]   // what its loader has given to Offer
-	hasOffer bool          // offered is closed
+	news     chan struct{} // closed by the next news; nil if nobody has asked
+	hasOffer bool          // a standby has been news
 	void     bool          // the key was invalidated after the flight began
 	lost     bool          // a renewal found its lease gone
 	since    local.Epoch   // in which its latest read or load began
@@ -128,12 +131,9 @@ type outcome[K comparable, V any] struct {
 func (c *Cache[K, V]) newFlight(key K, storeKey string, kind flightKind, sb standby[K, V]) *flight[K, V] {
 	f := &flight[K, V]{
 		key: key, storeKey: storeKey, kind: kind, began: c.local.Now(),
-		landed: make(chan struct{}),
-		older:  c.flights[key], phase: phaseReading, since: c.local.Epoch(),
+		older: c.flights[key], phase: phaseReading, since: c.local.Epoch(),
 	}
-	if kind != checking { // which lands as soon as it has anything to offer
-		f.offered, f.previewed = make(chan struct{}), make(chan struct{})
-	}
+	f.firstNews = f.nextNews()
 	f.setStandby(sb)
 	c.flights[key] = f
 	return f
@@ -184,10 +184,30 @@ func (c *Cache[K, V]) leave(f *flight[K, V]) {
 
 // setStandby needs mu.
 func (f *flight[K, V]) setStandby(sb standby[K, V]) {
-	if f.standby = sb; sb.vouched && sb.entry != nil && f.offered != nil && !f.hasOffer {
+	// A checking flight lands as soon as it has anything to offer.
+	if f.standby = sb; sb.vouched && sb.entry != nil && f.kind != checking && !f.hasOffer {
 		f.hasOffer = true
-		close(f.offered)
+		f.tell()
 	}
+}
+
+// tell has the flight's callers look at it again. It needs mu.
+func (f *flight[K, V]) tell() {
+	if f.news != nil {
+		close(f.news)
+		f.news = nil
+	}
+}
+
+// nextNews needs mu.
+func (f *flight[K, V]) nextNews() chan struct{} {
+	if f.landed.Load() {
+		return f.firstNews // which is closed
+	}
+	if f.news == nil {
+		f.news = make(chan struct{})
+	}
+	return f.news
 }
 
 // wake needs mu.
@@ -225,7 +245,8 @@ func (c *Cache[K, V]) land(f *flight[K, V], out outcome[K, V]) {
 			other.wake()
 		}
 	}
-	close(f.landed)
+	f.landed.Store(true)
+	f.tell()
 }
 
 func (c *Cache[K, V]) landNow(f *flight[K, V], out outcome[K, V]) {

@@ -419,3 +419,14 @@ func TestHooksTraceALoadAndItsWaiters(t *testing.T) {
 		}
 	})
 }
+
+func TestSecondCloseWaitsForTheFirst(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		c := open(t, newOrigin(time.Second).config(s))
+		start(t.Context(), c, "k")
+		go func() { _ = c.Close(t.Context()) }()
+		synctest.Wait()
+		must(t, c.Close(t.Context()))
+		equal(t, "leases", len(leases(t, s)), 0)
+	})
+}

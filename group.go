@@ -3,6 +3,8 @@ package herdless
 import (
 	"slices"
 	"time"
+
+	"github.com/herdless/herdless/internal/stack"
 )
 
 // group is flights that travel together on one goroutine, and so share their
@@ -110,9 +112,20 @@ func (c *Cache[K, V]) spawn(req *request[K, V], flights []*flight[K, V], run fun
 	}
 	c.work.Add(1)
 	go func() {
+		stack.Reserve()
 		defer c.work.Done()
+		defer c.landStranded(g)
 		run(g)
 	}()
+}
+
+// landStranded fails the flights that a Goexit in the user's code, such as a
+// codec, has left without a goroutine.
+func (c *Cache[K, V]) landStranded(g *group[K, V]) {
+	g.flights = slices.DeleteFunc(g.flights, func(f *flight[K, V]) bool { return f.landed.Load() })
+	if len(g.flights) > 0 {
+		c.failAll(g, ErrLoadFailed, errGoexit)
+	}
 }
 
 // failAll lands all of a group's flights with an error.

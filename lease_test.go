@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -316,5 +317,37 @@ func TestHerdJustBeforeARecordRunsOutCostsOneLoad(t *testing.T) {
 		for _, r := range herd(t.Context(), 2, "k", fleet(t, 10, o.config(hasty{s}))...) {
 			equal(t, "value", r.Value, "k#2")
 		}
+	})
+}
+
+// oneWay is a codec whose values never come back.
+type oneWay struct {
+	picky
+	fail func()
+}
+
+func (o oneWay) Unmarshal([]byte) (string, error) {
+	o.fail()
+	return "", errors.New("not decodable")
+}
+
+func TestValueThatNeverDecodesMakesNoConvoy(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		cfg := newOrigin(time.Second).config(s)
+		cfg.Codec = oneWay{fail: func() {}}
+		for _, r := range herd(t.Context(), 1, "k", fleet(t, 20, cfg)...) {
+			if r.err != nil || r.took > 3*time.Second {
+				t.Errorf("got %+v, want a value within three loads", r)
+			}
+		}
+	})
+}
+
+func TestGoexitInTheCodecFailsTheRead(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		cfg := newOrigin(0).config(s)
+		cfg.Codec = oneWay{fail: runtime.Goexit}
+		get(t.Context(), open(t, cfg), "k")
+		is(t, get(t.Context(), open(t, cfg), "k").err, herdless.ErrLoadFailed)
 	})
 }

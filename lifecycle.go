@@ -30,6 +30,7 @@ type lifecycle struct {
 	work        sync.WaitGroup // flights, writes and timer functions
 	timers      []*time.Timer  // complete when New returns
 	unsubscribe func()
+	stopped     chan struct{} // closed when the first Close returns
 }
 
 // validator is a store that can tell, without I/O, that it will never work.
@@ -75,6 +76,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 		flights:  map[K]*flight[K, V]{},
 		failures: map[K]*failure{},
 	}
+	c.stopped = make(chan struct{})
 	c.closing, c.beginClosing = context.WithCancel(context.Background())
 	c.aborted, c.abort = context.WithCancel(context.Background())
 	if cfg.Store != nil {
@@ -110,8 +112,9 @@ func (c *Cache[K, V]) Close(ctx context.Context) error {
 	c.local.Advance() // sends every read past the check of closed
 	c.mu.Unlock()
 	if !first {
-		return nil
+		return c.awaitClosed(ctx)
 	}
+	defer close(c.stopped)
 	c.beginClosing()
 
 	spare := context.AfterFunc(ctx, c.abort)
@@ -135,6 +138,17 @@ func (c *Cache[K, V]) Close(ctx context.Context) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// awaitClosed is a Close that another has beaten to it.
+func (c *Cache[K, V]) awaitClosed(ctx context.Context) error {
+	select {
+	case <-c.stopped:
+	case <-ctx.Done():
+		c.abort()
+		<-c.stopped
+	}
+	return nil
 }
 
 // begin reports whether the cache is open. If so, Close waits for work.Done.

@@ -150,3 +150,17 @@ func TestLocalTierIsBounded(t *testing.T) {
 		})
 	}
 }
+
+func TestReloadQueuesAsACaller(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		cfg := newOrigin(time.Second).config(s)
+		cfg.MaxLoads = 1
+		c := open(t, cfg)
+		get(t.Context(), c, "k")
+		start(t.Context(), c, "running")
+		time.AfterFunc(ms, func() { get(t.Context(), c, "later") })
+		begin := time.Now()
+		e, err := c.Reload(t.Context(), "k", 0)
+		equal(t, "result", fmt.Sprint(e.Value, " ", err, time.Since(begin)), "k#2 <nil> 2s")
+	})
+}

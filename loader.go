@@ -87,6 +87,7 @@ func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], sl
 	}
 	for i, f := range flights {
 		if r := &a.results[i]; r.kind == 0 {
+			r.tags = req.tags
 			c.recordFailure(f, r, a.err, began)
 		}
 	}
@@ -197,7 +198,7 @@ func (c *Cache[K, V]) recordFailure(f *flight[K, V], r *result[K, V], err error,
 	switch {
 	case err == ErrClosed && c.closed.Load(): //nolint:errorlint // ours, not wrapped by a loader
 		r.kind, r.err = payload.Abandoned, c.keyError(f.key, ErrClosed)
-	case errors.Is(err, ErrOverloaded), errors.Is(err, ErrClosed) && c.closed.Load():
+	case errors.Is(err, ErrOverloaded) && f.scope.overloaded.Load(), errors.Is(err, ErrClosed) && c.closed.Load():
 		r.kind = payload.Abandoned // the origin is not at fault, so others may try at once
 	default:
 		f.failures++

@@ -5,6 +5,7 @@ package herdless
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/herdless/herdless/internal/limit"
 )
@@ -18,6 +19,8 @@ type scope[K comparable, V any] struct {
 	parent  *scope[K, V] // the loader whose read began this load
 	waits   map[*flight[K, V]]int
 	over    bool
+
+	overloaded atomic.Bool // one of its reads got ErrOverloaded
 }
 
 // scopeKey finds a cache's scope in a context, past those of other caches.

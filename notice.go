@@ -56,6 +56,9 @@ func (c *Cache[K, V]) hear(n store.Notice) {
 	case n.Event == store.Expired:
 		c.expireLocal(key, c.local.Now(), false)
 	case n.Event == store.Ended:
+		if failed := c.failures[key]; failed != nil {
+			failed.checked = -never
+		}
 		for f := c.flights[key]; f != nil; f = f.older {
 			f.wake()
 		}

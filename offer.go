@@ -37,7 +37,7 @@ func (c *Cache[K, V]) withOffer(ctx context.Context, s *scope[K, V], flights []*
 		defer c.mu.Unlock()
 		if single && !s.over && f.preview == nil {
 			p.word, f.preview = word{began, f.since}, p
-			close(f.previewed)
+			f.tell()
 		}
 	})
 }

@@ -186,3 +186,15 @@ func TestRecoveryIsNoStampede(t *testing.T) {
 		equal(t, "loads after it", o.count()-10, 1)
 	})
 }
+
+func TestLastOfOverlappingFailedSetsIsKept(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		w := &wire{Store: s}
+		c := open(t, newOrigin(0).config(w))
+		w.frozen.Store(true)
+		go func() { _ = c.Set(t.Context(), "k", "first") }()
+		time.Sleep(100 * ms)
+		is(t, c.Set(t.Context(), "k", "second"), herdless.ErrStoreUnavailable)
+		get(t.Context(), c, "k").is(t, "second", 0)
+	})
+}

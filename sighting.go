@@ -30,6 +30,20 @@ type stored struct {
 // cut reports whether Expire has ended it early.
 func (s *stored) cut() bool { return s.expires.Before(s.Expires()) }
 
+// revoked reports whether one of its tags no longer has the mark that it had.
+func (s *stored) revoked(marks map[string]store.Token) bool {
+	return s != nil && slices.ContainsFunc(s.Tags, func(t payload.Tag) bool { return marks[t.Name] != t.Mark })
+}
+
+func (s *stored) tagNames() (names []string) {
+	if s != nil {
+		for _, t := range s.Tags {
+			names = append(names, t.Name)
+		}
+	}
+	return names
+}
+
 // sighting is one key's record, as far as it concerns this cache.
 type sighting[K comparable, V any] struct {
 	store.Snapshot
@@ -40,6 +54,9 @@ type sighting[K comparable, V any] struct {
 	slot   string       // where the next result belongs
 	entry  *entry[K, V] // the result as a local copy, if one can be made
 	tags   []string     // of the result
+
+	noteUntil time.Time   // when the store forgets the note, however old
+	garbled   store.Token // the repair in the side slot, if that does not decode either
 }
 
 // instant converts from the store's clock. It errs on the early side, so a copy
@@ -63,7 +80,7 @@ func (c *Cache[K, V]) look(flights []*flight[K, V]) ([]sighting[K, V], error) {
 		s := &sightings[i]
 		s.Snapshot, s.at = snapshots[i], at
 		c.decode(f, s)
-		names = append(names, s.tags...)
+		names = append(append(names, s.tags...), s.note.tagNames()...)
 	}
 	marks, err := tags.Marks(c.link, names)
 	if err != nil {
@@ -71,8 +88,11 @@ func (c *Cache[K, V]) look(flights []*flight[K, V]) ([]sighting[K, V], error) {
 	}
 	for i := range sightings {
 		s := &sightings[i]
-		if s.result != nil && slices.ContainsFunc(s.result.Tags, func(t payload.Tag) bool { return marks[t.Name] != t.Mark }) {
+		if s.result.revoked(marks) {
 			s.result, s.entry, s.tags = nil, nil, nil
+		}
+		if s.note.revoked(marks) {
+			s.note = nil
 		}
 	}
 	return sightings, nil
@@ -81,6 +101,10 @@ func (c *Cache[K, V]) look(flights []*flight[K, V]) ([]sighting[K, V], error) {
 // decode fills in a sighting from its snapshot.
 func (c *Cache[K, V]) decode(f *flight[K, V], s *sighting[K, V]) {
 	s.slot = c.slots.main
+	if i := slices.IndexFunc(s.Values, func(v store.Value) bool { return v.Slot == c.slots.note }); i >= 0 {
+		s.noteUntil = s.Values[i].Until
+	}
+	var side store.Token
 	for _, v := range s.Values {
 		if v.Slot != c.slots.main && v.Slot != c.slots.side && v.Slot != c.slots.note {
 			continue
@@ -100,9 +124,15 @@ func (c *Cache[K, V]) decode(f *flight[K, V], s *sighting[K, V]) {
 		}
 		c.log.Log(slog.LevelWarn, "herdless: a stored entry does not decode, and is taken for a miss; "+
 			"change Config.Version when the value type changes", c.keyAttr(f.key), slog.Any("error", err))
-		if v.Slot == c.slots.main {
+		switch v.Slot {
+		case c.slots.main:
 			s.slot = c.slots.side
+		case c.slots.side:
+			side = v.ID
 		}
+	}
+	if s.slot == c.slots.side {
+		s.garbled = side
 	}
 }
 
@@ -150,9 +180,6 @@ func (c *Cache[K, V]) adopt(f *flight[K, V], s *sighting[K, V], r *stored) error
 	if e != nil && e.Terms == nil {
 		e.Terms = c.termsOf(life, r.Kind == payload.Absent)
 	}
-	s.result, s.entry = r, e
-	for _, t := range r.Tags {
-		s.tags = append(s.tags, t.Name)
-	}
+	s.result, s.entry, s.tags = r, e, r.tagNames()
 	return nil
 }

@@ -158,13 +158,13 @@ func TestLateCallerStillGetsAValidStandby(t *testing.T) {
 	}
 }
 
-// rgGaps lets a test say when notices stop and start.
-type rgGaps struct {
+// gappy lets a test say when notices stop and start.
+type gappy struct {
 	*silentFleet
 	receive func(store.Notice)
 }
 
-func (g *rgGaps) Subscribe(_ string, receive func(store.Notice)) func() {
+func (g *gappy) Subscribe(_ string, receive func(store.Notice)) func() {
 	g.receive = receive
 	receive(store.Notice{Event: store.Listening})
 	return func() {}
@@ -172,7 +172,7 @@ func (g *rgGaps) Subscribe(_ string, receive func(store.Notice)) func() {
 
 func TestCallerAfterAGapDoesNotTakeALoadFromBeforeIt(t *testing.T) {
 	inSilence(t, func(t *testing.T, f *silentFleet) {
-		gaps := &rgGaps{silentFleet: f}
+		gaps := &gappy{silentFleet: f}
 		a, b := f.start(intConfig{TTL: time.Hour}), f.start(intConfig{TTL: time.Hour, Store: gaps})
 		f.loadTime.Store(int64(100 * ms))
 		f.begin(b, 10*ms)
@@ -251,13 +251,13 @@ func TestSlowReplyDoesNotUndoALaterCheck(t *testing.T) {
 	})
 }
 
-type rgUnencodable struct{ herdless.Codec[int] }
+type unencodable struct{ herdless.Codec[int] }
 
-func (rgUnencodable) Marshal(int) ([]byte, error) { return nil, errors.New("unencodable") }
+func (unencodable) Marshal(int) ([]byte, error) { return nil, errors.New("unencodable") }
 
 func TestExpireVoidsALoadThatCannotBeShared(t *testing.T) {
 	inSilence(t, func(t *testing.T, f *silentFleet) {
-		cfg := intConfig{TTL: time.Hour, StaleWhileRevalidate: time.Hour, Codec: rgUnencodable{}}
+		cfg := intConfig{TTL: time.Hour, StaleWhileRevalidate: time.Hour, Codec: unencodable{}}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
 		f.loadTime.Store(int64(100 * ms))
@@ -271,7 +271,7 @@ func TestExpireVoidsALoadThatCannotBeShared(t *testing.T) {
 func TestTagReachesAValueThatCannotBeShared(t *testing.T) {
 	inSilence(t, func(t *testing.T, f *silentFleet) {
 		ownTag := func(_ string, n int) []string { return []string{strconv.Itoa(n)} }
-		cfg := intConfig{TTL: time.Hour, Tags: ownTag, Codec: rgUnencodable{}}
+		cfg := intConfig{TTL: time.Hour, Tags: ownTag, Codec: unencodable{}}
 		a, b := f.start(cfg), f.start(cfg)
 		f.want(a, 1)
 		f.want(b, 2)

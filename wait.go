@@ -2,7 +2,10 @@ package herdless
 
 // The caller's wait for its flight.
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
 func (c *Cache[K, V]) awaitAll(req *request[K, V], reads []read[K, V]) {
 	if req.scope != nil {
@@ -13,6 +16,9 @@ func (c *Cache[K, V]) awaitAll(req *request[K, V], reads []read[K, V]) {
 		if r := &reads[i]; r.flight != nil {
 			c.await(req, r)
 			if req.scope != nil {
+				if errors.Is(r.err, ErrOverloaded) {
+					req.scope.overloaded.Store(true)
+				}
 				c.mu.Lock()
 				req.scope.stopWaitingFor(r.flight)
 				c.mu.Unlock()
@@ -25,32 +31,28 @@ func (c *Cache[K, V]) awaitAll(req *request[K, V], reads []read[K, V]) {
 // await waits until the read's flight lands, or its standby is good enough.
 func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 	f := r.flight
-	offered, previewed, patience := f.offered, f.previewed, (<-chan time.Time)(nil)
+	news, patience := f.firstNews, (<-chan time.Time)(nil)
 	for {
 		var err error
 		select {
-		case <-f.landed:
-		case <-offered:
-			offered = nil
-		case <-previewed:
-			if previewed = nil; c.takePreview(req, r) {
-				return
-			}
+		case <-news:
 		case <-patience:
 		case <-req.ctx.Done():
 			err = req.ctx.Err()
 		}
-		select {
-		case <-f.landed: // preferred to anything else that is ready
+		if f.landed.Load() { // preferred to anything else that is ready
 			c.conclude(req, r)
 			return
-		default:
 		}
 
 		c.mu.Lock()
 		sb, ask := c.standbyFor(req, r, f.standby)
-		load := f.scope
+		load, previewed := f.scope, f.preview != nil
+		news = f.nextNews()
 		c.mu.Unlock()
+		if previewed && err == nil && c.takePreview(req, r) {
+			return
+		}
 		now := c.local.Now()
 		switch s, left := sb.ifVouched().stage(now), req.arrived+c.cfg.StaleWait-now; {
 		case err != nil:

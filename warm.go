@@ -111,7 +111,8 @@ func (w *warmer[K, V]) dispatch(stream <-chan K) {
 	}
 	var batches sync.WaitGroup
 	defer batches.Wait()
-	running := make(chan struct{}, cmp.Or(w.opts.Concurrency, 10))
+	// More than fits in the queue for load slots would only overload it.
+	running := make(chan struct{}, min(cmp.Or(w.opts.Concurrency, 10), max(maxBatchLimit/size, 1)))
 	ctx, cancel := context.WithCancel(w.req.ctx)
 	defer cancel()
 	defer context.AfterFunc(c.closing, cancel)()

@@ -132,6 +132,7 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V, opts ...Option) e
 
 	c.encode(key, &r)
 	var f *flight[K, V]
+	var failed bool
 	results := []result[K, V]{r}
 	err = c.change(
 		func() error {
@@ -139,15 +140,22 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V, opts ...Option) e
 			f = c.newFlight(key, storeKey, writing, standby[K, V]{})
 			f.token, f.slot = link.NewToken(), c.slots.main
 			c.mu.Unlock()
-			return c.write(ctx, f, results)
+			err := c.write(ctx, f, results)
+			failed = err != nil
+			return err
 		},
 		func() {
-			keeps := !f.void && !results[0].refused && c.tags.FirstAfter(f.since, r.tags) == 0
+			// Where the store has put no order on overlapping changes, the last to end wins.
+			keeps := failed || !f.void && !results[0].refused && c.tags.FirstAfter(f.since, r.tags) == 0
+			valid := f.since
+			if failed {
+				valid = c.local.Epoch()
+			}
 			c.land(f, outcome[K, V]{})
 			c.announce(key)
 			if c.dropLocal(key); keeps {
 				r.entry.ID = f.token
-				c.keep(key, r.entry, r.tags, f.since)
+				c.keep(key, r.entry, r.tags, valid)
 			}
 		},
 	)

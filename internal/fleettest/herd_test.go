@@ -59,12 +59,12 @@ func refreshesCostOneLoadAndNoWait(t *testing.T, b backend) {
 		// Every read in the second half of the TTL draws a refresh.
 		"XFetch": func(c *config) { c.TTL, c.Beta, c.StaleWhileRevalidate = 400*ms, 1e9, time.Hour },
 		"refresh-ahead": func(c *config) {
-			c.RefreshAhead, c.TTL, c.StaleWhileRevalidate = &herdless.RefreshAhead[string]{Before: 100 * ms}, 150*ms, time.Hour
+			c.RefreshAhead, c.TTL = &herdless.RefreshAhead[string]{Before: 1800 * ms}, 2*time.Second // no stale window
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			expiries := map[string]int{"XFetch": 5}[name]
-			if expiries == 0 {
+			expiries := 5
+			if b.memory != nil || strings.HasPrefix(b.url, "redis://") {
 				expiries = 20
 			}
 			proceed := make(chan struct{})

@@ -1,6 +1,7 @@
 package keys_test
 
 import (
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"strings"
@@ -50,6 +51,23 @@ func TestTextOfKeys(t *testing.T) {
 	hasText(t, event{day, 3}, `"2026-01-02T00:00:00Z",3`)
 	hasText(t, page{ID: 7, lang: "e,n", tabs: [2]bool{true, false}}, `7,"e,n",true,false`)
 	hasText(t, struct{}{}, "")
+}
+
+func refusal[K comparable]() string {
+	_, err := keys.New[K]()
+	return fmt.Sprint(err)
+}
+
+func TestTypesWithoutAStableTextAreRefused(t *testing.T) {
+	for got, want := range map[string]string{
+		refusal[*time.Time]():                 "*time.Time is not",
+		refusal[fmt.Stringer]():               "fmt.Stringer is not",
+		refusal[[2]struct{ Price float64 }](): "field Price: float64 is not",
+	} {
+		if !strings.HasPrefix(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
 }
 
 // folded loses its case when marshaled.
