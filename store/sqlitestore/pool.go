@@ -38,6 +38,20 @@ func (p pool) close() (err error) {
 	return err
 }
 
+// preferConnected trades a seat that has no connection for a free one that has.
+// To connect costs as much as dozens of reads, under a lock that all processes share.
+func (p pool) preferConnected(seat *seat) *seat {
+	for tries := len(p); tries > 0 && seat.conn == nil; tries-- {
+		select {
+		case other := <-p:
+			p <- seat
+			seat = other
+		default:
+		}
+	}
+	return seat
+}
+
 // disconnectIdle closes the connections that nobody is using.
 func (p pool) disconnectIdle() {
 	for range cap(p) {
@@ -74,6 +88,7 @@ func (s *Store) run(ctx context.Context, p pool, do work) error {
 	done := make(chan error, 1)
 	select {
 	case seat := <-p:
+		seat = p.preferConnected(seat)
 		go func() {
 			err := s.serve(ctx, seat, p == s.readers, do)
 			p <- seat

@@ -1,6 +1,7 @@
 package sqlitestore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/binary"
@@ -100,10 +101,11 @@ func (s *Store) gather(first *lookup) []*lookup {
 	return calls
 }
 
-// answer serves the calls in one transaction, whose locks cost more than a key does.
+// answer serves the calls in one transaction, whose locks cost more than a key
+// does. The last is answered once the connection is given up: while a read-only
+// one is open, SQLite lets nothing in the process write.
 func (s *Store) answer(calls []*lookup) {
-	seat := <-s.readers
-	defer func() { s.readers <- seat }()
+	seat := s.readers.preferConnected(<-s.readers)
 	err := s.serve(s.life, seat, true, func(_ context.Context, c *conn) error {
 		if len(calls) > 1 || len(calls[0].Keys) > 1 {
 			if _, err := c.exec("BEGIN"); err != nil {
@@ -111,36 +113,35 @@ func (s *Store) answer(calls []*lookup) {
 			}
 			defer c.rollBack()
 		}
-		for ; len(calls) > 0; calls = calls[1:] {
-			if err := s.lookUp(c, calls[0]); err != nil {
+		for ; ; calls = calls[1:] {
+			if err := s.lookUp(c, calls[0]); err != nil || len(calls) == 1 {
 				return err
 			}
+			calls[0].finish(nil)
 		}
-		return nil
 	})
+	s.readers <- seat
 	for _, l := range calls {
-		l.done <- err
+		l.finish(err)
 	}
 }
 
-// lookUp answers one call, unless it returns an error.
+// finish reports a caller's own error too, as its snapshots may be incomplete.
+func (l *lookup) finish(err error) { l.done <- cmp.Or(err, l.gaveUp()) }
+
+// lookUp fills in the snapshots of one call, until its caller gives up.
 func (s *Store) lookUp(c *conn, l *lookup) error {
-	for i, key := range l.Keys {
-		if err := l.gaveUp(); err != nil {
-			l.done <- err
-			return nil
-		}
+	for i := 0; i < len(l.Keys) && l.gaveUp() == nil; i++ {
 		if s.life.Err() != nil {
 			return errClosed
 		}
-		r, err := c.read(nameOf(l.Cache, key))
+		r, err := c.read(nameOf(l.Cache, l.Keys[i]))
 		if err != nil {
 			return err
 		}
 		now := now()
 		l.snapshots[i] = store.Snapshot{Record: r.At(now), Now: now}
 	}
-	l.done <- nil
 	return nil
 }
 
