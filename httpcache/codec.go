@@ -84,7 +84,7 @@ func (r *response) durations() []*time.Duration {
 }
 
 func (r *response) flags() []*bool {
-	return []*bool{&r.public, &r.credentialed, &r.unreachable}
+	return []*bool{&r.public, &r.credentialed, &r.unreachable, &r.authorized}
 }
 
 type writer []byte

@@ -120,8 +120,9 @@ func (x *exchange) resolve() (answer, error) {
 			key = variantKey(urlKey, first, header, probes)
 			probes++
 			continue
-		case !r.matches(header), r.credentialed && !x.policy().credentialed(header):
-			// Neither may keep this request from being cached and collapsed.
+		case !r.matches(header), r.credentialed && !x.policy().credentialed(header),
+			r.authorized && header["Authorization"] == nil:
+			// None of these may keep this request from being cached and collapsed.
 		case r.solitary():
 			return x.alone(key, e)
 		case !r.public && header["Authorization"] != nil:

@@ -149,13 +149,15 @@ func TestUncacheableRequestsDoNotQueue(t *testing.T) {
 }
 
 func TestAUsersRequestDoesNotOpenTheGateForOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		o := slowOrigin(200, minute)
-		f := newFleet(t, 3, httpcache.Config{}, o)
-		f.herd(1, all("Authorization: x"))
-		wantBodies(t, f.herd(90, all("")), 200, "body 2")
-		o.wantCalls(t, 2)
-	})
+	for _, others := range []string{"", "Cookie: a=1"} {
+		synctest.Test(t, func(t *testing.T) {
+			o := slowOrigin(200, minute)
+			f := newFleet(t, 3, httpcache.Config{}, o)
+			f.herd(1, all("Authorization: x"))
+			wantBodies(t, f.herd(90, all(others)), 200, "body 2")
+			o.wantCalls(t, 2)
+		})
+	}
 }
 
 func TestAServerErrorIsSharedAndBackedOff(t *testing.T) {

@@ -78,7 +78,8 @@ func (p policy) judge(request http.Header, f *fetched) *response {
 }
 
 func (p policy) marker(request http.Header) *response {
-	return &response{kind: unshared, credentialed: p.credentialed(request)}
+	personal := p.credentialed(request)
+	return &response{kind: unshared, credentialed: personal, authorized: personal && request["Authorization"] != nil}
 }
 
 // credentialed reports whether a shared cache must expect a personal answer.

@@ -54,6 +54,7 @@ type response struct {
 
 	public       bool // may answer a request with Authorization
 	credentialed bool // a marker that holds only for requests with credentials
+	authorized   bool // and only for those with Authorization
 	unreachable  bool // a failure in which the origin sent nothing
 	failures     int  // in a row, this one included
 

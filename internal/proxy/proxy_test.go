@@ -244,6 +244,27 @@ func TestAnOriginThatFails(t *testing.T) {
 	}
 }
 
+func TestAnOriginThatHangsUpExcusesNoForbiddenStaleResponse(t *testing.T) {
+	var down atomic.Bool
+	_, public := newProxy(t, proxy.Config{}, newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		w.Header().Set("Cache-Control", "max-age=60, "+r.URL.RawQuery)
+		w.Header().Set("Age", "61, 0")
+	}))
+	for directive, want := range map[string]int{
+		"public": 200, "must-revalidate": 502, "proxy-revalidate": 502, "no-cache": 502, "s-maxage=60": 502,
+	} {
+		down.Store(false)
+		do(t, "GET", public+"/?"+directive)
+		down.Store(true)
+		if r := do(t, "GET", public+"/?"+directive); r.status != want {
+			t.Errorf("%s: got %d (%v), want %d", directive, r.status, r.header["Cache-Status"], want)
+		}
+	}
+}
+
 // dial sends a raw request, and returns the connection.
 func dial(t *testing.T, public, request string) (net.Conn, *bufio.Reader) {
 	t.Helper()
