@@ -1,6 +1,11 @@
 # Programs that the targets install for themselves.
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
+# Each package that names a Cache compiles its generic code again, so test and
+# lint use the same flags, and share one build. SQLite's translated C is left
+# out of the race detector, under which it is several times slower.
+test lint: export GOFLAGS += -race -gcflags=all=-dwarf=false '-gcflags=modernc.org/...=-dwarf=false -race=false -d=checkptr=0'
+
 .PHONY: test lint cross bench dist
 
 test: ## Run every test under the race detector, against real servers.

@@ -13,5 +13,5 @@ if command -v micromamba >/dev/null && micromamba create -y -q -p "$tools/lint" 
 	mkdir -p "$tools/bin"
 	ln -sf "$tools/lint/bin/golangci-lint" "$tools/bin/"
 else
-	GOBIN=$tools/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version"
+	GOFLAGS= GOBIN=$tools/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version"
 fi
