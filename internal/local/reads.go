@@ -1,6 +1,9 @@
 package local
 
-import "math"
+import (
+	"math"
+	"sync/atomic"
+)
 
 const (
 	// An entry's reads are counted one by one up to exactReads, and then by
@@ -11,6 +14,11 @@ const (
 	// Otter hears of every read until its own counters would be full, and of
 	// one in sampleRate after that.
 	forwardedReads = 16
+
+	// Each eviction has otter hear of this many more. So it knows the most when
+	// it has the most to decide, and the cost stays small beside that of the misses.
+	readsPerEviction = 8
+	maxOwedReads     = 1024
 
 	maxReads = 1 << 30
 )
@@ -37,7 +45,7 @@ func (t *Tier[K, V]) count(e *Entry[K, V], reads uint32) uint32 {
 		e.reads.Store(maxReads)
 	}
 	// The first read is the one that stored the entry, which otter has seen.
-	if n == 1 || n > forwardedReads && n%sampleRate >= reads {
+	if n == 1 || n > forwardedReads && n%sampleRate >= reads && !t.owed.take() {
 		return n
 	}
 	if e.Absent {
@@ -47,3 +55,15 @@ func (t *Tier[K, V]) count(e *Entry[K, V], reads uint32) uint32 {
 	}
 	return n
 }
+
+// owedReads is how many reads otter is to hear of beyond its sample. Races may
+// leave it a little outside its bounds.
+type owedReads struct{ n atomic.Int32 }
+
+func (o *owedReads) add() {
+	if o.n.Load() < maxOwedReads {
+		o.n.Add(readsPerEviction)
+	}
+}
+
+func (o *owedReads) take() bool { return o.n.Load() > 0 && o.n.Add(-1) >= 0 }

@@ -38,6 +38,7 @@ type Tier[K comparable, V any] struct {
 	absences *otter.Cache[K, *Entry[K, V]]
 
 	departed departed[K]
+	owed     owedReads
 	hits     Counter
 }
 
@@ -183,6 +184,9 @@ func (t *Tier[K, V]) retire(d otter.DeletionEvent[K, *Entry[K, V]]) {
 	e := d.Value
 	e.state.Store(0)
 	t.front.remove(e)
+	if d.Cause == otter.CauseOverflow {
+		t.owed.add()
+	}
 	if d.Cause != otter.CauseReplacement && !e.Absent && e.reads.Load()+e.history > 1 {
 		now := t.Now()
 		t.departed.add(e.Key, e.Heat(now), now)

@@ -158,3 +158,61 @@ func TestClockCountsSleepButNotAdjustments(t *testing.T) {
 		}
 	})
 }
+
+func TestFrontTableHoldsNearlyEveryEntryOfAFullTier(t *testing.T) {
+	const entries = 10_000
+	tier := newTier(entries)
+	for key := range entries {
+		put(tier, key, 0)
+	}
+	for key := range entries {
+		read(tier, key)
+	}
+	found := 0
+	for key := range entries {
+		if e := tier.front.get(key); e != nil && e.Key == key {
+			found++
+		}
+	}
+	if found < entries*95/100 {
+		t.Errorf("%d of %d entries are in front", found, entries)
+	}
+}
+
+func TestRetiredEntryLeavesASlotWithTheWrongFingerprint(t *testing.T) {
+	tier := newTier(10)
+	put(tier, 1, 1)
+	read(tier, 1)
+	b, _ := tier.front.locate(1)
+	b.prints.Store(^b.prints.Load()) // as racing writers can leave it
+	if e := read(tier, 1); e == nil || e.Value != 1 {
+		t.Fatalf("read %v", e)
+	}
+	tier.Remove(1)
+	for i := range b.slots {
+		if b.slots[i].Load() != nil {
+			t.Errorf("slot %d still holds the entry", i)
+		}
+	}
+}
+
+func TestOnlyEvictionsBuyOtterMoreReads(t *testing.T) {
+	tier := newTier(100)
+	for key := range 100 {
+		put(tier, key, 0)
+		put(tier, key, 1)
+	}
+	if tier.owed.take() {
+		t.Error("reads are owed before any eviction")
+	}
+	for key := range 1000 {
+		put(tier, 100+key, 0)
+	}
+	owed := 0
+	for tier.owed.take() {
+		owed++
+	}
+	if owed != maxOwedReads {
+		t.Errorf("%d reads are owed, want %d", owed, maxOwedReads)
+	}
+}
