@@ -11,13 +11,13 @@ const (
 	exactReads = 1024
 	sampleRate = 32
 
-	// Otter hears of every read until its own counters would be full, and of
-	// one in sampleRate after that.
-	forwardedReads = 16
+	// Otter hears of an entry's first reads, which tell it from one that is read
+	// once, and of one in sampleRate after that.
+	forwardedReads = 4
 
 	// Each eviction has otter hear of this many more. So it knows the most when
 	// it has the most to decide, and the cost stays small beside that of the misses.
-	readsPerEviction = 8
+	readsPerEviction = 16
 	maxOwedReads     = 1024
 
 	maxReads = 1 << 30
