@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -77,13 +78,20 @@ func run(ctx context.Context, args []string, out *streams) int {
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = exitError{exitInterrupted, errors.New("interrupted")}
 	}
-	// Each layer has begun its part of the message with the prefix.
 	const prefix = "herdless: "
-	fmt.Fprintln(out.stderr, prefix+oneLine(strings.ReplaceAll(hideSecrets(err.Error(), args), prefix, "")))
+	code, message := exitFailed, err.Error()
 	if exit, ok := errors.AsType[exitError](err); ok {
-		return exit.code
+		code = exit.code
 	}
-	return exitFailed
+	if code == exitNotFound {
+		// It names a key, and user:ann@example.com is no password.
+		message = hideSecrets(message, slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return !strings.Contains(arg, "://") }))
+	} else {
+		// Each layer has begun its part of the message with the prefix.
+		message = strings.ReplaceAll(hideSecrets(message, args), prefix, "")
+	}
+	fmt.Fprintln(out.stderr, prefix+oneLine(message))
+	return code
 }
 
 func dispatch(ctx context.Context, args []string, out *streams) error {

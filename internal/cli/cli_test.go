@@ -31,8 +31,11 @@ func (o outcome) want(t *testing.T, code int, texts ...string) outcome {
 	if o.code != code {
 		t.Fatalf("exit code %d, want %d\n%s%s", o.code, code, o.stdout, o.stderr)
 	}
-	if code != exitOK && (strings.Count(o.stderr, "\n") != 1 || strings.LastIndex(o.stderr, "herdless: ") != 0) {
-		t.Errorf("the error is not one line with one prefix: %q", o.stderr)
+	if code != exitOK && (strings.Count(o.stderr, "\n") != 1 || !strings.HasPrefix(o.stderr, "herdless: ")) {
+		t.Errorf("the error is not one line with the prefix: %q", o.stderr)
+	}
+	if code != exitNotFound && strings.LastIndex(o.stderr, "herdless: ") > 0 { // a key may hold it
+		t.Errorf("the error repeats the prefix: %q", o.stderr)
 	}
 	for _, text := range texts {
 		if !strings.Contains(o.stdout+o.stderr, text) {
@@ -147,11 +150,13 @@ func TestNoPasswordIsPrinted(t *testing.T) {
 	for _, form := range []string{
 		"redis://u:hunter2@%s", "redis://:hunter2/x@%s", "redis://u:hunter2%%zz@%s", "redis:/u:hunter2@%s", "u:hunter2@%s",
 		"reddis://hunter2@%s", "redis://%s?password=hunter2&x", "memcached://u:hunter2@%s", `redis://u:"hunter2"@%s`,
+		"redis://u:hunter2==@%s", "redis://u:hunter2@%s?protocol=3", "redis://u:hunter2é@%s",
 	} {
 		url := fmt.Sprintf(form, host)
 		for _, args := range [][]string{
 			{"leases", "--name", "a", "--store", url}, {"demo", "--store=" + url}, {url}, {"demo", url},
 			{"leases", "--stor=" + url}, {"demo", "--load-time", url}, {"demo", "--callers=" + url}, {"leases", "--json=" + url},
+			{"leases", "--store " + url}, // one argument, as in a careless manifest
 		} {
 			if o := execute(t.Context(), args...); o.code == exitOK || strings.Contains(o.stdout+o.stderr, "hunter2") {
 				t.Errorf("%q: %+v", args, o)

@@ -61,7 +61,7 @@ func (c *invalidateCmd) Run(ctx context.Context, out *streams) error {
 	if err != nil {
 		return err
 	}
-	conn, err := c.connect()
+	conn, err := c.connect(ctx)
 	if err != nil {
 		return err
 	}

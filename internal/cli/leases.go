@@ -51,7 +51,7 @@ func (c *leasesCmd) Run(ctx context.Context, out *streams) error {
 	if c.ScanTimeout <= 0 {
 		return usageErrorf("--scan-timeout must be above zero")
 	}
-	conn, err := c.connect()
+	conn, err := c.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (c *leasesCmd) Run(ctx context.Context, out *streams) error {
 	if _, err := conn.read(ctx, keys.Counter); err != nil {
 		return err
 	}
-	found, err := within(ctx, c.ScanTimeout, "--scan-timeout", lister.Leases, c.Name)
+	found, err := within(ctx, patience{c.ScanTimeout, "--scan-timeout", ctx.Done()}, lister.Leases, c.Name)
 	if err != nil {
 		return err
 	}

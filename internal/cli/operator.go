@@ -40,7 +40,8 @@ type connection struct {
 	backend backend
 }
 
-func (f *operatorFlags) connect() (*connection, error) {
+// connect returns a connection whose calls end when ctx does.
+func (f *operatorFlags) connect(ctx context.Context) (*connection, error) {
 	switch {
 	case !cacheName.MatchString(f.Name):
 		return nil, usageErrorf("--name must be 1 to 64 letters, digits, dots, dashes or underscores")
@@ -64,7 +65,8 @@ func (f *operatorFlags) connect() (*connection, error) {
 		return nil, err
 	}
 	return &connection{kind: l.kind, backend: s, Link: link.New(link.Config{
-		Store: timedStore{s, f.Timeout}, Cache: f.Name, Instance: "herdless-command",
+		Store: timedStore{s, patience{f.Timeout, "--timeout", ctx.Done()}},
+		Cache: f.Name, Instance: "herdless-command",
 		Timeout: 2 * f.Timeout, // never reached: timedStore has the better message
 		Log:     ratelog.New(slog.New(slog.DiscardHandler)),
 	})}, nil
@@ -87,7 +89,7 @@ func (c *connection) close() {
 	c.backend.Close()
 }
 
-// read returns one record. Unlike the link's Read, it can be interrupted.
+// read returns one record.
 func (c *connection) read(ctx context.Context, storeKey string) (store.Snapshot, error) {
 	snapshots, err := c.Store.Read(ctx, store.Query{Cache: c.Cache, Keys: []string{storeKey}})
 	if err != nil {
@@ -98,31 +100,52 @@ func (c *connection) read(ctx context.Context, storeKey string) (store.Snapshot,
 
 // timedStore gives each call a timeout, and says so when it runs out.
 type timedStore struct {
-	store   store.Store
-	timeout time.Duration
+	store    store.Store
+	patience patience
 }
 
 func (s timedStore) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
-	return within(ctx, s.timeout, "--timeout", s.store.Read, q)
+	return within(ctx, s.patience, s.store.Read, q)
 }
 
 func (s timedStore) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
-	return within(ctx, s.timeout, "--timeout", s.store.Apply, b)
+	return within(ctx, s.patience, s.store.Apply, b)
 }
 
 func (s timedStore) Clear(ctx context.Context, sweep store.Sweep) (string, error) {
-	return within(ctx, s.timeout, "--timeout", s.store.Clear, sweep)
+	return within(ctx, s.patience, s.store.Clear, sweep)
 }
 
-func within[Q, R any](ctx context.Context, timeout time.Duration, flag string, call func(context.Context, Q) (R, error), request Q) (R, error) {
-	deadline := time.Now().Add(timeout)
+// patience says how long to wait for the store.
+type patience struct {
+	timeout     time.Duration
+	flag        string // that sets it
+	interrupted <-chan struct{}
+}
+
+// within leaves the call behind at an interrupt, as a store that is waiting on a
+// socket heeds only the deadline. Closing the store ends it.
+func within[Q, R any](ctx context.Context, p patience, call func(context.Context, Q) (R, error), request Q) (R, error) {
+	deadline := time.Now().Add(p.timeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	result, err := call(ctx, request)
-	if err != nil && !time.Now().Before(deadline) {
-		err = fmt.Errorf("the store did not answer within %v: check --store, or raise %s", timeout, flag)
+
+	var result, none R
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = call(ctx, request)
+		done <- err
+	}()
+	select {
+	case <-p.interrupted:
+		return none, context.Canceled
+	case err := <-done:
+		if err != nil && !time.Now().Before(deadline) {
+			err = fmt.Errorf("the store did not answer within %v: check --store, or raise %s", p.timeout, p.flag)
+		}
+		return result, err
 	}
-	return result, err
 }
 
 // keyFlags say how keys and tags are typed.

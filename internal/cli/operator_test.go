@@ -3,8 +3,10 @@ package cli
 import (
 	"context"
 	"errors"
+	"io"
 	"iter"
 	"log/slog"
+	"net"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -27,7 +29,7 @@ type site struct {
 }
 
 func (s site) command(args ...string) outcome {
-	return execute(s.Context(), append([]string{args[0], "--store", s.url, "--name", s.name}, args[1:]...)...)
+	return execute(s.Context(), append([]string{args[0], "--store", s.url, "--name", s.name, "--timeout", "30s"}, args[1:]...)...)
 }
 
 // instance starts a cache whose values are the numbers of their loads.
@@ -255,7 +257,7 @@ func (s afterRead) Read(ctx context.Context, q store.Query) ([]store.Snapshot, e
 }
 
 func releaseSparesALaterLease(s site) {
-	conn, err := (&operatorFlags{Store: s.url, Name: s.name, Timeout: 10 * time.Second}).connect()
+	conn, err := (&operatorFlags{Store: s.url, Name: s.name, Timeout: 10 * time.Second}).connect(s.Context())
 	if err != nil {
 		s.Fatal(err)
 	}
@@ -269,7 +271,7 @@ func releaseSparesALaterLease(s site) {
 }
 
 func anyBytesStayText(s site) {
-	for _, key := range []string{"", " a", "\x1b[2J\n\t\x00", "\xff\xfe", "\u009b\u202e", `"quoted"`, `"en",7`, "-1", "%s", "ключ"} {
+	for _, key := range []string{"", " a", "\x1b[2J\n\t\x00", "\xff\xfe", "\u009b\u202e", `"quoted"`, `"en",7`, "-1", "%s", "ключ", "user:ann@example.com", "herdless: a"} {
 		s.acquire(key, "host\x1b]0;x\a", 1, time.Minute)
 		printed := decodeOutput[struct{ Key string }](s.T, s.command("inspect", "--json", "--", key).want(s.T, exitOK)).Key
 		for _, o := range []outcome{
@@ -323,6 +325,28 @@ func TestAServerThatIsFrozenOrDeadGetsOneLine(t *testing.T) {
 			server.Kill()
 			each("10s", "connection refused")
 		})
+	}
+}
+
+func TestAnInterruptEndsTheWaitForAServer(t *testing.T) {
+	for _, command := range []string{"leases", "inspect 1", "release 1", "invalidate 1", "invalidate --all"} {
+		silent, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		ctx, interrupt := context.WithCancel(t.Context())
+		go func() {
+			defer interrupt()
+			if conn, err := silent.Accept(); err == nil {
+				defer conn.Close()
+				_, _ = conn.Read(make([]byte, 1)) // the command now waits for a reply
+				interrupt()
+				_, _ = io.Copy(io.Discard, conn)
+			}
+		}()
+		line := command + " --name product --timeout 1m --store redis://" + silent.Addr().String() + "?read_timeout=1m"
+		execute(ctx, strings.Fields(line)...).want(t, exitInterrupted, "interrupted")
+		silent.Close()
 	}
 }
 

@@ -35,7 +35,7 @@ func (c *releaseCmd) Run(ctx context.Context, out *streams) error {
 	if err != nil {
 		return err
 	}
-	conn, err := c.connect()
+	conn, err := c.connect(ctx)
 	if err != nil {
 		return err
 	}

@@ -32,16 +32,28 @@ var secret = regexp.MustCompile(`(?is)(:(?://)?).*(@)|(password=).*`)
 // the parser does with an argument that it did not expect.
 func hideSecrets(message string, args []string) string {
 	for _, arg := range args {
-		if strings.HasPrefix(arg, "-") && strings.Contains(arg, "=") {
-			_, arg, _ = strings.Cut(arg, "=")
+		if flag, value, cut := strings.Cut(arg, "="); cut && strings.HasPrefix(arg, "-") {
+			// An unknown flag is quoted up to its first =, which may be inside a URL.
+			if start, _, isURL := strings.Cut(flag, ":"); isURL {
+				message = strings.ReplaceAll(message, flag, start+":***")
+			}
+			arg = value
 		}
-		for _, form := range []string{arg, strings.Trim(strconv.Quote(arg), `"`)} {
+		for _, form := range []string{arg, strings.Trim(strconv.Quote(arg), `"`), asInvalidDuration(arg)} {
 			if masked := secret.ReplaceAllString(form, "$1$3***$2"); masked != form {
 				message = strings.ReplaceAll(message, form, masked)
 			}
 		}
 	}
 	return message
+}
+
+// asInvalidDuration returns text as package time quotes it, with its own escapes.
+func asInvalidDuration(text string) string {
+	if _, err := time.ParseDuration(text); err != nil {
+		_, text, _ = strings.Cut(err.Error(), `duration "`)
+	}
+	return strings.TrimSuffix(text, `"`)
 }
 
 // printJSON writes a result as one JSON document.
