@@ -26,10 +26,10 @@ type answer struct {
 // their turns are spread evenly. It is the same in every run.
 func schedule(o Options, s scenario) []read {
 	random := rand.New(rand.NewPCG(1, 2))
-	rate := time.Duration(o.Instances * o.Callers)
-	reads := make([]read, (s.length-s.quiet)*rate/time.Second)
+	rate := int64(o.Instances * o.Callers) // a second
+	reads := make([]read, int64(s.length-s.quiet)*rate/int64(time.Second))
 	for i := range reads {
-		reads[i] = read{s.quiet + time.Duration(i)*time.Second/rate, i % o.Instances, s.key(random)}
+		reads[i] = read{s.quiet + time.Duration(i)*time.Second/time.Duration(rate), i % o.Instances, s.key(random)}
 	}
 	return reads
 }
