@@ -50,7 +50,7 @@ func plural[N int | uint64](n N, noun string) string {
 func short(v float64) string {
 	for _, suffix := range []string{"", "k", "M"} {
 		if v < 999.5 {
-			if suffix == "" {
+			if suffix == "" && v < 100 { // rounding twice could reach 1e+03
 				v = math.Round(v*10) / 10
 			}
 			return strconv.FormatFloat(v, 'g', 3, 64) + suffix

@@ -34,8 +34,8 @@ const (
 // Each loader call has a span, "herdless.load". It is a child of the span of the
 // caller that began it; a background refresh starts a trace and links to that
 // span instead. A caller that waited for a load in this process gets a link to
-// the load's span. One that waited for another instance, or left early, gets
-// the event "herdless.wait".
+// the load's span. One that waited for another instance, or left before the load
+// began, gets the event "herdless.wait".
 func (t *Telemetry) Hooks() herdless.Hooks { return herdless.Hooks{Load: t.load, Wait: t.wait} }
 
 // tracedLoad travels in a loader's context, to reach the load's waiters.
