@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/herdless/herdless/internal/keys"
 	"github.com/herdless/herdless/store"
@@ -35,6 +36,10 @@ type backend struct {
 	writer *write                // on whose behalf the present call is made
 	silent bool                  // it is no instance's, and sends no notices
 	marks  map[string]store.Mark // the latest of each record ever touched
+
+	// revoked has the times at which each record lost a running lease to
+	// anything but a commit, or lost what had been committed.
+	revoked map[string][]time.Duration
 }
 
 func (b *backend) read(on *instance, q store.Query) ([]store.Snapshot, error) {
@@ -77,7 +82,13 @@ func (b *backend) step(from string, step store.Step) store.Result {
 		results, _ := b.mem.Apply(context.Background(), store.Batch{Cache: cacheName, From: from, Steps: []store.Step{step}})
 		return results[0]
 	}
+	before, _ := b.mem.Read(context.Background(), store.Query{Cache: cacheName, Keys: []string{step.Key}})
 	result := take(step)
+	was, removes := before[0], step.Op == store.Delete || step.Op == store.Seize || step.Op == store.Expire
+	if was.Lease.Deadline.After(result.Now) && was.Lease.Token != result.Lease.Token && step.Op != store.Commit ||
+		removes && len(was.Values) > 0 {
+		b.revoked[step.Key] = append(b.revoked[step.Key], b.now())
+	}
 	if step.Op == store.Commit && result.Status == store.Lost && b.sabotage == noFence {
 		b.silent = true
 		take(store.Step{Op: store.Seize, Key: step.Key, Token: step.Token, TTL: ms})
@@ -92,6 +103,9 @@ func (b *backend) clear(on *instance, w *write, s store.Sweep) (string, error) {
 	defer b.busy.Unlock()
 	b.writer = w
 	b.noteUpset(on, "", "    store: clear")
+	for key := range b.marks {
+		b.revoked[key] = append(b.revoked[key], b.now())
+	}
 	return b.mem.Clear(context.Background(), s)
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/keys"
 )
 
 func (f *fleet) checkOneLoad(key string) {
@@ -56,14 +57,11 @@ func (f *fleet) exempt(l *load, key string) bool {
 	})
 }
 
-// voidRounds counts the loads and Sets that came to nothing, or may have, while
-// a load's first caller waited.
+// voidRounds counts the leases that came to nothing while a load's first caller
+// waited. A lease can outlive its load, or have none, if its holder is cut off.
 func (f *fleet) voidRounds(key string, l *load) (n int) {
-	for _, v := range f.versionsOf(key) {
-		s, on := v.making()
-		from, to := s.begin.at-f.tripTime(), s.end.at+f.tripTime()
-		if v.load != l && from <= l.begin.at && to >= l.asked() &&
-			(f.upsetsOf(key, from, l.begin.at) > 0 || on.troubled(from, to)) {
+	for _, at := range f.backend.revoked[keys.Entry(key)] {
+		if l.asked()-f.tripTime() <= at && at <= l.begin.at {
 			n++
 		}
 	}

@@ -22,7 +22,10 @@ type fleet struct {
 
 func newFleet(seed uint64, s sabotage) *fleet {
 	f := &fleet{plan: newPlan(newDice(seed, 1)), history: &history{}, seed: seed, dice: newDice(seed, 2)}
-	f.backend = &backend{history: f.history, sabotage: s, mem: memstore.New(), marks: map[string]store.Mark{}}
+	f.backend = &backend{
+		history: f.history, sabotage: s, mem: memstore.New(),
+		marks: map[string]store.Mark{}, revoked: map[string][]time.Duration{},
+	}
 	f.seats = make([]atomic.Pointer[instance], f.Instances)
 	return f
 }
