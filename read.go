@@ -118,6 +118,9 @@ func (c *Cache[K, V]) readLocal(req *request[K, V], reads []read[K, V]) bool {
 }
 
 func (c *Cache[K, V]) serveLocal(req *request[K, V], r *read[K, V], e *entry[K, V], standing local.Standing) bool {
+	if e == nil {
+		return false
+	}
 	now := c.local.Now()
 	if !req.takes(stageOf(e, now)) || req.rejects(e) || !c.trusts(e, standing, now) {
 		return false

@@ -35,7 +35,8 @@ type Tier[K comparable, V any] struct {
 
 	values *otter.Cache[K, *Entry[K, V]]
 	// Absences have room of their own, so no flood of them can evict a value.
-	absences *otter.Cache[K, *Entry[K, V]]
+	absences  *otter.Cache[K, *Entry[K, V]]
+	anyAbsent atomic.Bool // one has been stored; until then a miss need not look
 
 	departed departed[K]
 	owed     owedReads
@@ -133,7 +134,7 @@ func (t *Tier[K, V]) Lookup(key K) (*Entry[K, V], Standing) {
 
 func (t *Tier[K, V]) stored(key K) *Entry[K, V] {
 	found, ok := t.values.GetEntryQuietly(key)
-	if !ok {
+	if !ok && t.anyAbsent.Load() {
 		found, _ = t.absences.GetEntryQuietly(key)
 	}
 	return found.Value
@@ -158,6 +159,7 @@ func (t *Tier[K, V]) Put(e *Entry[K, V], valid Epoch) {
 	home, other := t.values, t.absences
 	if e.Absent {
 		home, other = other, home
+		t.anyAbsent.Store(true)
 	}
 	if old := t.stored(e.Key); old != nil {
 		e.inherit(old)
