@@ -66,7 +66,11 @@ func hitCosts(tb testing.TB, s size, w hitWork, peers []localPeer) (costs []samp
 			readers = append(readers, read)
 		}
 		before := o.loads.Load()
-		costs = inTurns(2*s.rounds-1, readers, pass)
+		rounds := 3 * s.rounds / 2
+		if w.keys == 1 { // these passes are short, so one hiccup spoils a whole one
+			rounds = 3 * s.rounds
+		}
+		costs = inTurns(rounds, readers, pass)
 		if loads := o.loads.Load() - before; loads != 0 {
 			tb.Fatalf("%s: %d reads were misses", w.name, loads)
 		}

@@ -45,7 +45,7 @@ type size struct {
 	divisor int // of every amount of work
 }
 
-var full, quick = size{rounds: 5, divisor: 1}, size{rounds: 1, divisor: 100}
+var full, quick = size{rounds: 5, divisor: 1}, size{rounds: 1, divisor: 200}
 
 func (s size) of(n int) int { return max(n/s.divisor, 1) }
 

@@ -100,8 +100,8 @@ func (r *report) storeTable(title string, many, one []samples[cost], trips []flo
 
 func storeHitRow(tb testing.TB, s size, out *report) {
 	stocks := newStocks(tb, s.of(50_000))
-	many := inTurns(2*s.rounds-1, stocks, func(k stock) cost { return k.readOnce(tb, k.keys, 64, 0) })
-	one := inTurns(2*s.rounds-1, stocks, func(k stock) cost { return k.readOnce(tb, k.keys[:s.of(4000)], 1, 0) })
+	many := inTurns(3*s.rounds/2, stocks, func(k stock) cost { return k.readOnce(tb, k.keys, 64, 0) })
+	one := inTurns(3*s.rounds/2, stocks, func(k stock) cost { return k.readOnce(tb, k.keys[:s.of(4000)], 1, 0) })
 	var trips []float64
 	for _, k := range stocks {
 		trips = append(trips, k.roundTrips(tb, k.keys[:200]))
@@ -115,7 +115,7 @@ func storeHitRow(tb testing.TB, s size, out *report) {
 func missRow(tb testing.TB, s size, out *report) {
 	stocks := newStocks(tb, 0)
 	misses := func(goroutines, n int) []samples[cost] {
-		return inTurns(2*s.rounds-1, stocks, func(k stock) cost {
+		return inTurns(3*s.rounds/2, stocks, func(k stock) cost {
 			check(tb, k.server.Client().FlushAll(context.Background()).Err())
 			return k.readOnce(tb, keyRange("product:", n), goroutines, n)
 		})
