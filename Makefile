@@ -6,12 +6,16 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # out of the race detector, under which it is several times slower.
 test lint: export GOFLAGS += -race -gcflags=all=-dwarf=false '-gcflags=modernc.org/...=-dwarf=false -race=false -d=checkptr=0'
 
+# The compiler spends a third of its time collecting garbage at the default.
+test lint cross: export GOGC = 400
+GO_TEST = go test -race -vet=off -exec 'env -u GOGC'
+
 .PHONY: test lint cross bench dist
 
 test: ## Run every test under the race detector, against real servers.
 	@scripts/need.sh redis-server memcached postgresql chromium
-	go test -race ./...
-	cd bench && go test -race ./...
+	$(GO_TEST) ./...
+	cd bench && $(GO_TEST) ./...
 
 lint: ## Build, vet and lint all code, tests included.
 	@scripts/linter.sh
