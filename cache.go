@@ -3,8 +3,8 @@ package herdless
 // How a read works
 //
 // A hit returns from the local tier without a lock. Any other read boards the
-// key's flight and waits (read.go, wait.go). A flight has a goroutine of its own, so no
-// caller's context can harm it, and it goes round this loop (group.go):
+// key's flight and waits (read.go, wait.go). A flight has its own goroutine, so
+// no caller's context can harm it, and it goes round this loop (group.go):
 //
 //	consult the store    take a value, share a failure, or wait   consult.go
 //	queue for a slot     MaxLoads                                 queue.go
@@ -16,6 +16,10 @@ package herdless
 // other way to the origin. An invalidation (write.go, notice.go) removes the
 // lease in the store and makes the key's flights void. A void flight still
 // answers the callers on board, but takes no more and leaves nothing behind.
+//
+// While it works, a flight keeps a standby: the best old entry that it knows of,
+// which its callers take if the stale windows allow. Whatever it learns carries
+// a word (copies.go), which says when the store last vouched for it.
 
 import (
 	"context"

@@ -7,6 +7,7 @@ import (
 	"time"
 )
 
+// awaitAll waits for each read's flight. A loader lends out its slot meanwhile.
 func (c *Cache[K, V]) awaitAll(req *request[K, V], reads []read[K, V]) {
 	if req.scope != nil {
 		req.scope.slot.Yield()
@@ -75,18 +76,27 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 	}
 }
 
+// cameTooLate reports whether an outcome had been invalidated or had expired, or
+// may have, before the request began. A request keeps its time of arrival when
+// it tries again, so it is never too late for a flight that began after it.
+func (c *Cache[K, V]) cameTooLate(req *request[K, V], out *outcome[K, V]) bool {
+	return out.voidFrom != 0 && req.epoch >= out.voidFrom || req.arrived > out.goodUntil || !c.reaches(out.word, req)
+}
+
 // conclude answers a read from its flight, which has landed. It leaves the read
 // open if that flight cannot answer it.
 func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 	out := &r.flight.outcome
 	sb, ask := c.standbyFor(req, r, out.standby)
 	switch {
-	case out.voidFrom != 0 && req.epoch >= out.voidFrom, req.arrived > out.goodUntil, !c.reaches(out.word, req):
+	case c.cameTooLate(req, out):
 		return
-	case out.err != nil && ask, out.covered && req.counted() && sb.stage(c.local.Now()) > reserve:
+	case out.err != nil && ask: // the store may yet vouch for a stale value
 		return
+	case out.covered && req.counted() && sb.stage(c.local.Now()) > reserve:
+		return // the stale value has run out, so the fallback is due after all
 	case !out.ofLoad && out.err == nil && req.rejects(out.entry) && c.canLoad(req):
-		r.rejected = out.entry.ID
+		r.rejected = out.entry.ID // too old for this Reload
 		return
 	case r.flight.kind == checking:
 		r.checked, r.storeErr = true, out.err
