@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9/logging"
+
 	"github.com/herdless/herdless"
 )
 
@@ -26,6 +28,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	logging.Disable() // go-redis reports every Sentinel connection
 	os.Exit(m.Run())
 }
 

@@ -226,23 +226,39 @@ func TestValueOverTheLimitIsReturnedButNotShared(t *testing.T) {
 	equal(t, "counted, logged", fmt.Sprint(caches[0].Stats().Unshared, logged.Load()), "1 1")
 }
 
+// tripCounter counts in the client: on the wire, the replies to a long pipeline
+// begin before it has all been sent, so it can look like several.
+type tripCounter struct{ atomic.Int64 }
+
+func (*tripCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (n *tripCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { n.Add(1); return next(ctx, cmd) }
+}
+
+func (n *tripCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error { n.Add(1); return next(ctx, cmds) }
+}
+
 func TestEveryRedisKeyExpiresAndABatchTakesThreeRoundTrips(t *testing.T) {
 	server := testserver.Redis(t)
-	proxy, o := testserver.NewProxy(t, server), &origin{}
+	client, trips, o := redis.NewClient(&redis.Options{Addr: server.Addr}), &tripCounter{}, &origin{}
+	client.AddHook(trips)
+	s := redisstore.New(client)
+	t.Cleanup(func() { _, _ = s.Close(), client.Close() })
 	cfg := newConfig(o)
-	cfg.LoadMany = o.loadMany
-	c := backend{url: proxy.URL()}.fleet(t, 1, cfg)[0]
+	cfg.LoadMany, cfg.Store = o.loadMany, s
+	c := newCache(t, cfg)
 	get(t, c, "connect")
 	// The store's own probes can add to a count, but never take from it.
-	fewest := 1000
-	for _, prefix := range numbered("batch", 3) {
-		before := proxy.RoundTrips()
+	fewest := int64(1000)
+	for _, prefix := range numbered("batch", 6) {
+		before := trips.Load()
 		_, err := c.GetMany(t.Context(), numbered(prefix, 500))
 		must(t, err)
-		fewest = min(fewest, proxy.RoundTrips()-before)
+		fewest = min(fewest, trips.Load()-before)
 	}
-	t.Logf("%d round trips", fewest)
-	equal(t, "few round trips", fewest <= 3, true)
+	equal(t, "round trips", fewest, 3)
 
 	must(t, c.Set(t.Context(), "set", "v", herdless.WithTags("a")))
 	must(t, c.InvalidateTags(t.Context(), "b"))

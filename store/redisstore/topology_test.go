@@ -174,9 +174,10 @@ func clearDuringMigration(t *testing.T, cluster *testserver.RedisCluster) {
 }
 
 func clearWithAStaleClient(t *testing.T, cluster *testserver.RedisCluster) {
+	addrs := cluster.Addrs() // the client may reload its slots after this test has ended
 	h := wrap(t, redis.NewClusterClient(&redis.ClusterOptions{
 		ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
-			return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: cluster.Addrs()[0]}}}}, nil
+			return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: addrs[0]}}}}, nil
 		},
 	}))
 	if err := h.clear(nil); err == nil || !strings.Contains(err.Error(), "try again") {
