@@ -112,3 +112,32 @@ func TestOnlyTheCachesOwnOverloadIsNoFailure(t *testing.T) {
 		get(t.Context(), open(t, cfg), "k").is(t, "k#1", 0)
 	})
 }
+
+// sluggish is a store whose reads set out late, and whose acquires come back late.
+type sluggish struct{ *wire }
+
+func (s sluggish) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+	time.Sleep(200 * ms)
+	return s.wire.Read(ctx, q)
+}
+
+func (s sluggish) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
+	if b.Steps[0].Op == store.Acquire {
+		defer time.Sleep(200 * ms)
+	}
+	return s.wire.Apply(ctx, b)
+}
+
+func TestSlowStoreDoesNotUseUpTheBackoff(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(0)
+		o.set(time.Second, errOrigin)
+		caches := fleet(t, 2, o.config(sluggish{&wire{Store: s}}))
+		start(t.Context(), caches[0], "k") // fails at 1.4s
+		time.Sleep(ms)
+		start(t.Context(), caches[1], "k")
+		time.Sleep(1390 * ms)
+		is(t, get(t.Context(), caches[1], "k").err, herdless.ErrLoadFailed)
+		equal(t, "loads", o.count(), 1)
+	})
+}

@@ -98,6 +98,11 @@ func (c *Cache[K, V]) commitStep(f *flight[K, V], r *result[K, V], marks map[str
 		StaleIfError: r.life.StaleIfError, Retain: r.life.Retain,
 		Body: r.body,
 	}
+	if r.entry == nil {
+		// A value errs on the old side. A failure must not, or a slow reply to the
+		// acquire would use up its backoff.
+		p.Loaded = p.Loaded.Add(f.granted.trip).Truncate(time.Microsecond)
+	}
 	for _, name := range r.tags {
 		if marks[name] == 0 {
 			return store.Step{Op: store.Release, Key: f.storeKey, Token: f.token}

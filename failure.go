@@ -91,6 +91,8 @@ func (c *Cache[K, V]) shareFailure(f *flight[K, V], s *sighting[K, V], waited bo
 	if !f.void && c.tags.FirstAfter(f.since, tags) == 0 {
 		c.remember(f, failed, tags)
 	}
-	c.land(f, outcome[K, V]{err: failed.err, ofLoad: true, waited: waited, goodUntil: max(failed.retryAt, f.began, 1)})
+	// Only a caller who surely came after the backoff tries again.
+	over := c.local.Now() + s.note.expires.Sub(s.Now)
+	c.land(f, outcome[K, V]{err: failed.err, ofLoad: true, waited: waited, goodUntil: max(over, f.began, 1)})
 	return stepLanded
 }

@@ -45,13 +45,14 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 		return l, won, nil
 	}
 
+	asked := c.local.Now()
 	results, err := c.link.Apply(steps)
 	now := c.local.Now()
 	for i, result := range results {
 		switch f := asking[i]; {
 		case err != nil:
 		case result.Status == store.Done:
-			f.granted.at, f.granted.now = now, result.Now
+			f.granted.at, f.granted.now, f.granted.trip = now, result.Now, now-asked
 			l.flights = append(l.flights, f)
 			if f.takeover {
 				c.stats.takeovers.Add(1)

@@ -32,8 +32,9 @@ type progress[K comparable, V any] struct {
 	mode    mode
 	marker  store.Token // the Unshared result that an unleased load stands under
 	granted struct {
-		at  instant
-		now time.Time // the store's clock, no later than at
+		at   instant
+		now  time.Time     // the store's clock, no later than at
+		trip time.Duration // and no more than this before it
 	}
 }
 
