@@ -328,3 +328,21 @@ func TestInstancesThatComeLateTakeTheNewerValue(t *testing.T) {
 		equal(t, "loads", o.count(), 2)
 	})
 }
+
+func TestValueThatExpiredBeforeItsWaiterCameIsMarkedStale(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(0), &wire{Store: s}
+		w.apply = func(ctx context.Context, b store.Batch) ([]store.Result, error) {
+			if b.Steps[0].Op == store.Commit {
+				time.Sleep(200 * ms)
+			}
+			return s.Apply(ctx, b)
+		}
+		cfg := o.config(w)
+		cfg.TTL = ms
+		start(t.Context(), open(t, cfg), "k")
+		time.Sleep(100 * ms)
+		r := get(t.Context(), open(t, cfg), "k")
+		equal(t, "value, stale", fmt.Sprint(r.Value, " ", r.Stale), "k#1 true")
+	})
+}
