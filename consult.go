@@ -109,7 +109,9 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 	if lands {
 		out.ofLoad, out.waited = waited, waited
 		if f.kind != checking {
-			out.goodUntil = max(s.entry.Expires, f.began, 1)
+			// The first caller takes even a value that expired as it came, unless the
+			// commit was later than any healthy store call explains.
+			out.goodUntil = max(s.entry.Expires, min(f.began, s.entry.Expires+2*c.cfg.StoreTimeout), 1)
 		}
 		c.land(f, out)
 		c.mu.Unlock()

@@ -329,20 +329,21 @@ func TestInstancesThatComeLateTakeTheNewerValue(t *testing.T) {
 	})
 }
 
-func TestValueThatExpiredBeforeItsWaiterCameIsMarkedStale(t *testing.T) {
+func TestWaiterRefusesAValueThatExpiredLongBeforeItCame(t *testing.T) {
 	withStore(t, func(t *testing.T, s store.Store) {
 		o, w := newOrigin(0), &wire{Store: s}
 		w.apply = func(ctx context.Context, b store.Batch) ([]store.Result, error) {
 			if b.Steps[0].Op == store.Commit {
-				time.Sleep(200 * ms)
+				time.Sleep(time.Second)
 			}
-			return s.Apply(ctx, b)
+			return s.Apply(t.Context(), b)
 		}
 		cfg := o.config(w)
 		cfg.TTL = ms
 		start(t.Context(), open(t, cfg), "k")
-		time.Sleep(100 * ms)
-		r := get(t.Context(), open(t, cfg), "k")
-		equal(t, "value, stale", fmt.Sprint(r.Value, " ", r.Stale), "k#1 true")
+		cfg.Store = s
+		waiter := open(t, cfg)
+		time.Sleep(900 * ms)
+		get(t.Context(), waiter, "k").is(t, "k#2", 100*ms)
 	})
 }

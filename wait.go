@@ -113,9 +113,7 @@ func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 		c.serve(req, r, sb.entry, sb.source, true)
 		return
 	default:
-		// The load that it waited for is fresh to it, unless a commit was so slow
-		// that the value had expired before the caller came.
-		c.serve(req, r, out.entry, out.source, out.source == FromStore && !out.entry.Absent && out.entry.Expires < req.arrived)
+		c.serve(req, r, out.entry, out.source, false)
 	}
 	r.ran = r.leads && r.flight.scope != nil
 	r.shared = out.ofLoad && !r.ran
