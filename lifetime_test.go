@@ -332,7 +332,7 @@ func TestInstancesThatComeLateTakeTheNewerValue(t *testing.T) {
 func TestWaiterRefusesAValueThatExpiredLongBeforeItCame(t *testing.T) {
 	withStore(t, func(t *testing.T, s store.Store) {
 		o, w := newOrigin(0), &wire{Store: s}
-		w.apply = func(ctx context.Context, b store.Batch) ([]store.Result, error) {
+		w.apply = func(_ context.Context, b store.Batch) ([]store.Result, error) {
 			if b.Steps[0].Op == store.Commit {
 				time.Sleep(time.Second)
 			}
