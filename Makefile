@@ -3,7 +3,8 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 # Each package that names a Cache compiles its generic code again, so test and
 # lint use the same flags, and share one build. SQLite's translated C is left
-# out of the race detector, under which it is several times slower.
+# out of the race detector, under which it is several times slower. Not so in
+# bench, where that mix makes the detector report races within encoding/json.
 test lint: export GOFLAGS += -race -gcflags=all=-dwarf=false '-gcflags=modernc.org/...=-dwarf=false -race=false -d=checkptr=0'
 
 # The compiler spends a third of its time collecting garbage at the default.
@@ -15,7 +16,7 @@ GO_TEST = go test -race -vet=off -exec 'env -u GOGC'
 test: ## Run every test under the race detector, against real servers.
 	@scripts/need.sh redis-server memcached postgresql chromium
 	$(GO_TEST) ./...
-	cd bench && $(GO_TEST) ./...
+	cd bench && $(GO_TEST) -gcflags='modernc.org/...=-dwarf=false' ./...
 
 lint: ## Build, vet and lint all code, tests included.
 	@scripts/linter.sh
