@@ -147,6 +147,7 @@ func (c *RedisCluster) AddReplica(i int) *Server {
 // must be running and becomes its replica.
 func (c *RedisCluster) Failover(i int, replica *Server) {
 	c.tb.Helper()
+	c.awaitLinks()
 	eventually(c.tb, "the replica has a link to its primary", func() bool {
 		return c.nodes[replica].ClusterFailover(context.Background()).Err() == nil
 	})
@@ -222,6 +223,24 @@ func (c *RedisCluster) awaitRole(server *Server, role string) {
 		eventually(c.tb, "every node knows of the new role", func() bool {
 			fields := c.describe(observer, c.nodes[server].id)
 			return fields != nil && strings.Contains(fields[2], role)
+		})
+	}
+}
+
+// awaitLinks waits until each node has a link to and from every other. A
+// meeting closes the links that it finds, and a vote that is asked for before
+// they are back is lost; the next election is a minute later.
+func (c *RedisCluster) awaitLinks() {
+	c.tb.Helper()
+	ctx := context.Background()
+	for _, node := range c.nodes {
+		eventually(c.tb, "the meetings are over", func() bool {
+			return !strings.Contains(node.ClusterNodes(ctx).Val(), "handshake")
+		})
+	}
+	for _, node := range c.nodes {
+		eventually(c.tb, "the nodes are linked", func() bool {
+			return len(node.ClusterLinks(ctx).Val()) >= 2*(len(c.nodes)-1)
 		})
 	}
 }
