@@ -1,7 +1,6 @@
 package local
 
 import (
-	"hash/maphash"
 	"math/bits"
 	"sync/atomic"
 )
@@ -9,13 +8,8 @@ import (
 // front is a lossy table of pointers to entries. Losing a pointer costs one
 // slower read, so nothing here needs a lock.
 type front[K comparable, V any] struct {
-	table atomic.Pointer[table[K, V]]
+	table atomic.Pointer[[]bucket[K, V]]
 	most  int // entries that the table will ever be sized for
-}
-
-type table[K comparable, V any] struct {
-	seed    maphash.Seed
-	buckets []bucket[K, V]
 }
 
 // bucket is one cache line. Byte i of prints is a part of the hash of the key
@@ -34,15 +28,14 @@ const (
 	eachSlot = 0x00_01_01_01_01_01_01_01
 )
 
-func (f *front[K, V]) locate(key K) (b *bucket[K, V], fingerprint uint64) {
-	t := f.table.Load()
-	hash := maphash.Comparable(t.seed, key)
-	i, _ := bits.Mul64(hash, uint64(len(t.buckets)))
-	return &t.buckets[i], hash & 0xff
+func (f *front[K, V]) locate(hash uint64) (b *bucket[K, V], fingerprint uint64) {
+	buckets := *f.table.Load()
+	i, _ := bits.Mul64(hash, uint64(len(buckets)))
+	return &buckets[i], hash & 0xff
 }
 
-func (f *front[K, V]) get(key K) *Entry[K, V] {
-	b, fingerprint := f.locate(key)
+func (f *front[K, V]) get(hash uint64, key K) *Entry[K, V] {
+	b, fingerprint := f.locate(hash)
 	// This sets the top bit of each byte that matches, and of a few others.
 	diff := b.prints.Load() ^ fingerprint*eachSlot
 	for found := (diff - eachSlot) &^ diff & (eachSlot << 7); found != 0; found &= found - 1 {
@@ -54,8 +47,8 @@ func (f *front[K, V]) get(key K) *Entry[K, V] {
 }
 
 // put gives e a free slot, or that of the least read of its rivals.
-func (f *front[K, V]) put(e *Entry[K, V]) {
-	b, fingerprint := f.locate(e.Key)
+func (f *front[K, V]) put(hash uint64, e *Entry[K, V]) {
+	b, fingerprint := f.locate(hash)
 	i := b.vacancy()
 	b.slots[i].Store(e)
 	b.prints.Store(b.prints.Load()&^(0xff<<(8*i)) | fingerprint<<(8*i))
@@ -80,8 +73,8 @@ func (b *bucket[K, V]) vacancy() (slot int) {
 }
 
 // remove ignores the hints, so that no retired entry stays behind a wrong one.
-func (f *front[K, V]) remove(e *Entry[K, V]) {
-	b, _ := f.locate(e.Key)
+func (f *front[K, V]) remove(hash uint64, e *Entry[K, V]) {
+	b, _ := f.locate(hash)
 	for i := range b.slots {
 		if b.slots[i].Load() == e {
 			b.slots[i].CompareAndSwap(e, nil)
@@ -91,8 +84,8 @@ func (f *front[K, V]) remove(e *Entry[K, V]) {
 
 // resize makes room for that many entries. A grown table starts empty.
 func (f *front[K, V]) resize(entries int) {
-	if t := f.table.Load(); t == nil || len(t.buckets) < min(entries, f.most)/perBucket {
+	if t := f.table.Load(); t == nil || len(*t) < min(entries, f.most)/perBucket {
 		buckets := make([]bucket[K, V], max(min(2*entries, f.most)/perBucket, minBuckets))
-		f.table.Store(&table[K, V]{seed: maphash.MakeSeed(), buckets: buckets})
+		f.table.Store(&buckets)
 	}
 }

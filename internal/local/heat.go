@@ -125,8 +125,8 @@ func (t *Tier[K, V]) Hottest(n int) []K {
 		return nil
 	}
 	top, now := ranking[K]{n: n}, t.Now()
-	for key, e := range t.values.All() {
-		top.offer(key, e.Heat(now))
+	for _, e := range t.values.all() {
+		top.offer(e.Key, e.Heat(now))
 	}
 	t.departed.mu.Lock()
 	for key, h := range t.departed.heats {

@@ -1,19 +1,21 @@
 package local
 
 import (
-	"math"
+	"math/bits"
 	"sync/atomic"
 )
 
 const (
-	// An entry's reads are counted one by one up to exactReads, and then by
-	// sampling, so that the readers of a hot key seldom write to its memory.
-	exactReads = 1024
-	sampleRate = 32
+	// An entry's reads are counted one by one up to exactReads, and then by a
+	// sample that halves whenever they double. So the readers of a hot key
+	// seldom write to its memory, and the count stays within a few percent.
+	exactReads  = 128
+	maxHalvings = 10
 
 	// Otter hears of an entry's first reads, which tell it from one that is read
-	// once, and of one in sampleRate after that.
+	// once, and of at most one in forwardRate after that.
 	forwardedReads = 4
+	forwardRate    = 32
 
 	// Each eviction has otter hear of this many more. So it knows the most when
 	// it has the most to decide, and the cost stays small beside that of the misses.
@@ -23,21 +25,19 @@ const (
 	maxReads = 1 << 30
 )
 
-// sampled picks one number in sampleRate, with no period for a loop over keys
-// to fall in step with.
-func sampled(n uint64) bool { return n*0x9E3779B97F4A7C15 < math.MaxUint64/sampleRate }
+// sample returns how many reads the nth hit stands for, on an entry that has
+// had so many. It has no period for a loop over keys to fall in step with.
+func sample(n uint64, had uint32) (reads uint32) {
+	halvings := min(bits.Len32(had/exactReads), maxHalvings)
+	if n*0x9E3779B97F4A7C15>>(64-halvings) != 0 {
+		return 0
+	}
+	return 1 << halvings
+}
 
 // Count records one read of an entry that did not come from Hit, and returns
 // the number of its reads.
 func (t *Tier[K, V]) Count(e *Entry[K, V]) int { return int(t.count(e, 1)) }
-
-func (t *Tier[K, V]) countSample(e *Entry[K, V]) {
-	if e.reads.Load() < exactReads {
-		t.count(e, 1)
-	} else {
-		t.count(e, sampleRate)
-	}
-}
 
 func (t *Tier[K, V]) count(e *Entry[K, V], reads uint32) uint32 {
 	n := e.reads.Add(reads)
@@ -45,14 +45,10 @@ func (t *Tier[K, V]) count(e *Entry[K, V], reads uint32) uint32 {
 		e.reads.Store(maxReads)
 	}
 	// The first read is the one that stored the entry, which otter has seen.
-	if n == 1 || n > forwardedReads && n%sampleRate >= reads && !t.owed.take() {
+	if n == 1 || n > forwardedReads && n%forwardRate >= reads && !t.owed.take() {
 		return n
 	}
-	if e.Absent {
-		t.absences.GetIfPresent(e.Key)
-	} else {
-		t.values.GetIfPresent(e.Key)
-	}
+	t.home(e).touch(t.hash(e.Key))
 	return n
 }
 

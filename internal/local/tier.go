@@ -19,23 +19,23 @@ package local
 
 import (
 	"cmp"
+	"hash/maphash"
 	"sync/atomic"
-
-	"github.com/maypok86/otter/v2"
 )
 
 // Tier is a local tier.
 type Tier[K comparable, V any] struct {
 	epoch atomic.Uint64 // as an entry's state when it is armed in this epoch
+	seed  maphash.Seed
 	front front[K, V]
 	Clock
 
 	// Entries last valid in an epoch before these are gone, or need a check.
 	cleared, doubted atomic.Uint64
 
-	values *otter.Cache[K, *Entry[K, V]]
+	values storage[K, V]
 	// Absences have room of their own, so no flood of them can evict a value.
-	absences  *otter.Cache[K, *Entry[K, V]]
+	absences  storage[K, V]
 	anyAbsent atomic.Bool // one has been stored; until then a miss need not look
 
 	departed departed[K]
@@ -55,29 +55,17 @@ type Epoch = uint64
 
 // New returns an empty tier. It starts no goroutine.
 func New[K comparable, V any](limits Limits) *Tier[K, V] {
-	t := &Tier[K, V]{}
+	t := &Tier[K, V]{seed: maphash.MakeSeed()}
 	t.start()
 	t.front.most = min(cmp.Or(limits.Entries, maxInFront), maxInFront)
 	t.front.resize(0)
 	t.epoch.Store(armed(1))
-	t.values = t.storage(limits.Entries, limits.Weight)
-	t.absences = t.storage(limits.Absences, 0)
+	t.values = newStorage(limits.Entries, limits.Weight, t.retire)
+	t.absences = newStorage(limits.Absences, 0, t.retire)
 	return t
 }
 
-func (t *Tier[K, V]) storage(entries int, weight uint64) *otter.Cache[K, *Entry[K, V]] {
-	options := &otter.Options[K, *Entry[K, V]]{
-		MaximumSize:      entries,
-		MaximumWeight:    weight,
-		Executor:         func(maintain func()) { maintain() },
-		OnAtomicDeletion: t.retire,
-	}
-	if weight > 0 {
-		// Otter never evicts an entry that weighs nothing.
-		options.Weigher = func(_ K, e *Entry[K, V]) uint32 { return max(e.Weight, 1) }
-	}
-	return otter.Must(options)
-}
+func (t *Tier[K, V]) hash(key K) uint64 { return maphash.Comparable(t.seed, key) }
 
 func armed(epoch Epoch) uint64 { return epoch<<1 | 1 }
 
@@ -85,29 +73,21 @@ func armed(epoch Epoch) uint64 { return epoch<<1 | 1 }
 // counts the read. Otherwise it returns nil.
 func (t *Tier[K, V]) Hit(key K) *Entry[K, V] {
 	now := t.Now() // first, as reading the clock waits for every load before it
-	e := t.front.get(key)
+	hash := t.hash(key)
+	e := t.front.get(hash, key)
 	if e == nil {
-		if e = t.refill(key); e == nil {
+		if e = t.values.get(hash, key); e == nil {
 			return nil
 		}
+		t.front.put(hash, e)
 	}
 	if now >= e.Quiet || e.state.Load() != t.epoch.Load() {
 		return nil
 	}
-	if n := t.hits.Add(); e.reads.Load() < exactReads || sampled(n) {
-		t.countSample(e)
+	if reads := sample(t.hits.Add(), e.reads.Load()); reads > 0 {
+		t.count(e, reads)
 	}
 	return e
-}
-
-// refill finds a value that the front table lacks, and offers it a place there.
-func (t *Tier[K, V]) refill(key K) *Entry[K, V] {
-	found, ok := t.values.GetEntryQuietly(key)
-	if !ok {
-		return nil
-	}
-	t.front.put(found.Value)
-	return found.Value
 }
 
 // Standing is what the events since an entry was stored have left of it.
@@ -119,10 +99,10 @@ type Standing struct {
 // Lookup returns the key's entry, whatever its age, or nil if there is none or
 // it has been invalidated. It does not count as a read.
 func (t *Tier[K, V]) Lookup(key K) (*Entry[K, V], Standing) {
-	epoch := t.Epoch()
-	e := t.front.get(key)
+	epoch, hash := t.Epoch(), t.hash(key)
+	e := t.front.get(hash, key)
 	if e == nil || e.state.Load() == 0 {
-		if e = t.stored(key); e == nil {
+		if e = t.stored(hash, key); e == nil {
 			return nil, Standing{Epoch: epoch}
 		}
 	}
@@ -132,12 +112,19 @@ func (t *Tier[K, V]) Lookup(key K) (*Entry[K, V], Standing) {
 	return e, Standing{Epoch: epoch, Doubted: t.Doubts(e.state.Load() >> 1)}
 }
 
-func (t *Tier[K, V]) stored(key K) *Entry[K, V] {
-	found, ok := t.values.GetEntryQuietly(key)
-	if !ok && t.anyAbsent.Load() {
-		found, _ = t.absences.GetEntryQuietly(key)
+func (t *Tier[K, V]) stored(hash uint64, key K) *Entry[K, V] {
+	e := t.values.get(hash, key)
+	if e == nil && t.anyAbsent.Load() {
+		return t.absences.get(hash, key)
 	}
-	return found.Value
+	return e
+}
+
+func (t *Tier[K, V]) home(e *Entry[K, V]) storage[K, V] {
+	if e.Absent {
+		return t.absences
+	}
+	return t.values
 }
 
 func (t *Tier[K, V]) valid(e *Entry[K, V]) bool {
@@ -156,40 +143,38 @@ func (t *Tier[K, V]) Arm(e *Entry[K, V], s Standing) {
 // the key's old one. The key's read counts carry over.
 func (t *Tier[K, V]) Put(e *Entry[K, V], valid Epoch) {
 	e.state.Store(valid << 1)
-	home, other := t.values, t.absences
 	if e.Absent {
-		home, other = other, home
 		t.anyAbsent.Store(true)
 	}
-	if old := t.stored(e.Key); old != nil {
+	hash := t.hash(e.Key)
+	if old := t.stored(hash, e.Key); old != nil {
 		e.inherit(old)
 		if old.Absent != e.Absent {
-			other.Invalidate(e.Key)
+			t.home(old).drop(hash, old)
 		}
 	}
 	if heat := t.departed.take(e.Key, t.Now()); heat > 0 {
 		e.setHistory(heat)
 	}
-	home.Set(e.Key, e)
-	t.front.resize(t.values.EstimatedSize())
+	t.home(e).put(hash, e)
+	t.front.resize(t.values.size())
 }
 
 // Remove drops the key's entry.
 func (t *Tier[K, V]) Remove(key K) {
-	if t.stored(key) != nil {
-		t.values.Invalidate(key)
-		t.absences.Invalidate(key)
+	hash := t.hash(key)
+	if e := t.stored(hash, key); e != nil {
+		t.home(e).drop(hash, e)
 	}
 }
 
-func (t *Tier[K, V]) retire(d otter.DeletionEvent[K, *Entry[K, V]]) {
-	e := d.Value
+func (t *Tier[K, V]) retire(hash uint64, e *Entry[K, V], why departure) {
 	e.state.Store(0)
-	t.front.remove(e)
-	if d.Cause == otter.CauseOverflow {
+	t.front.remove(hash, e)
+	if why == evicted {
 		t.owed.add()
 	}
-	if d.Cause != otter.CauseReplacement && !e.Absent && e.reads.Load()+e.history > 1 {
+	if why != replaced && !e.Absent && e.reads.Load()+e.history > 1 {
 		now := t.Now()
 		t.departed.add(e.Key, e.Heat(now), now)
 	}
@@ -220,23 +205,17 @@ func (t *Tier[K, V]) Clear() {
 // Sweep frees the entries that have been invalidated. It visits every entry,
 // and may run concurrently with anything.
 func (t *Tier[K, V]) Sweep() {
-	for _, storage := range [...]*otter.Cache[K, *Entry[K, V]]{t.values, t.absences} {
-		for key, e := range storage.All() {
-			if t.valid(e) {
-				continue
+	for _, s := range [...]storage[K, V]{t.values, t.absences} {
+		for hash, e := range s.all() {
+			if !t.valid(e) {
+				s.drop(hash, e)
 			}
-			storage.ComputeIfPresent(key, func(current *Entry[K, V]) (*Entry[K, V], otter.ComputeOp) {
-				if current == e {
-					return nil, otter.InvalidateOp
-				}
-				return current, otter.CancelOp
-			})
 		}
 	}
 }
 
 // Len returns about how many entries the tier holds.
-func (t *Tier[K, V]) Len() int { return t.values.EstimatedSize() + t.absences.EstimatedSize() }
+func (t *Tier[K, V]) Len() int { return t.values.size() + t.absences.size() }
 
 // Hits returns the counter that Hit adds to.
 func (t *Tier[K, V]) Hits() *Counter { return &t.hits }

@@ -105,7 +105,7 @@ func TestEvictedEntriesLeaveTheFrontTable(t *testing.T) {
 	}
 	found := 0
 	for key := range 5000 {
-		if tier.front.get(key) != nil {
+		if tier.front.get(tier.hash(key), key) != nil {
 			found++
 		}
 	}
@@ -170,7 +170,7 @@ func TestFrontTableHoldsNearlyEveryEntryOfAFullTier(t *testing.T) {
 	}
 	found := 0
 	for key := range entries {
-		if e := tier.front.get(key); e != nil && e.Key == key {
+		if e := tier.front.get(tier.hash(key), key); e != nil && e.Key == key {
 			found++
 		}
 	}
@@ -183,7 +183,7 @@ func TestRetiredEntryLeavesASlotWithTheWrongFingerprint(t *testing.T) {
 	tier := newTier(10)
 	put(tier, 1, 1)
 	read(tier, 1)
-	b, _ := tier.front.locate(1)
+	b, _ := tier.front.locate(tier.hash(1))
 	b.prints.Store(^b.prints.Load()) // as racing writers can leave it
 	if e := read(tier, 1); e == nil || e.Value != 1 {
 		t.Fatalf("read %v", e)
@@ -193,6 +193,23 @@ func TestRetiredEntryLeavesASlotWithTheWrongFingerprint(t *testing.T) {
 		if b.slots[i].Load() != nil {
 			t.Errorf("slot %d still holds the entry", i)
 		}
+	}
+}
+
+func TestKeysWithOneHashNeverShareAnEntry(t *testing.T) {
+	tier := newTier(10)
+	first, hash := put(tier, 1, 1), tier.hash(1)
+	read(tier, 1)
+	read(tier, 1)
+	rival := &Entry[int, int64]{Key: 2, Value: 2, Quiet: time.Hour, Terms: &Terms{}}
+	rival.state.Store(armed(tier.Epoch()))
+	tier.values.put(hash, rival)
+	tier.front.put(hash, rival)
+	if e := read(tier, 1); e != nil || first.state.Load() != 0 {
+		t.Errorf("read %v, and the evicted entry's state is %d", e, first.state.Load())
+	}
+	if tier.Remove(1); tier.values.get(hash, 2) != rival {
+		t.Error("removing one key removed the other")
 	}
 }
 
