@@ -105,6 +105,7 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 	lands := f.kind == checking || answered && s.result.Kind != payload.Unshared
 
 	c.mu.Lock()
+	f.hasOffer = f.hasOffer || lands // so its callers are woken once, by the landing
 	out := c.believe(f, s)
 	if lands {
 		out.ofLoad, out.waited = waited, waited

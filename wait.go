@@ -51,6 +51,9 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 		load, previewed := f.scope, f.preview != nil
 		news = f.nextNews()
 		c.mu.Unlock()
+		if f.landed.Load() { // while this caller waited for the lock
+			continue
+		}
 		if previewed && err == nil && c.takePreview(req, r) {
 			return
 		}
