@@ -53,6 +53,18 @@ func TestSuccessElsewhereEndsTheBackoff(t *testing.T) {
 	})
 }
 
+func TestSuccessElsewhereEndsTheBackoffThoughItsNoticeIsLost(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(0), &wire{Store: s}
+		c := backedOff(t, o, o.config(w))
+		w.muted.Store(true)
+		_, err := open(t, o.config(s)).GetOrLoad(t.Context(), "k", func(context.Context) (string, error) { return "v", nil }, herdless.Unprotected())
+		must(t, err)
+		time.Sleep(500 * ms)
+		get(t.Context(), c, "k").is(t, "v", 0)
+	})
+}
+
 func TestTagEndsTheBackoff(t *testing.T) {
 	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
 		o := newOrigin(0)

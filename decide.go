@@ -92,11 +92,14 @@ func backoff(failures int, u float64) time.Duration {
 	return pause - time.Duration(float64(pause)*0.2*(1-u))
 }
 
+// safetyNet returns how long an instance relies on the notice of a load's end.
+func safetyNet(leaseTTL time.Duration) time.Duration { return min(leaseTTL/4, time.Second) }
+
 // pollPause returns how long a waiter sleeps before it looks at the store
 // again. With notices that is only a safety net. Without, it costs a waiter a
 // small share of the time that it has waited already.
 func pollPause(listening bool, leaseTTL, waited time.Duration, u float64) time.Duration {
-	pause := min(leaseTTL/4, time.Second)
+	pause := safetyNet(leaseTTL)
 	if !listening {
 		pause = min(pause, 4*time.Millisecond+waited/4, 200*time.Millisecond)
 	}

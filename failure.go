@@ -51,10 +51,11 @@ func (f *failure) streak(now instant) int {
 }
 
 // backoffError returns the error of a key that is backing off, if that can be
-// told without asking the store. It needs mu.
+// told without asking the store. The notice of a success elsewhere may be lost,
+// so the store is asked as often as a waiter would poll. It needs mu.
 func (c *Cache[K, V]) backoffError(key K, now instant) error {
 	f := c.failures[key]
-	if f == nil || c.link != nil && !c.link.Down() && now >= f.checked+c.localTTL() {
+	if f == nil || c.link != nil && !c.link.Down() && now >= f.checked+min(c.localTTL(), safetyNet(c.cfg.LeaseTTL)) {
 		return nil
 	}
 	return f.during(now)
