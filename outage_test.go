@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,6 +47,32 @@ func TestStoreThatFreezesDuringALoadCostsOneTimeout(t *testing.T) {
 		}
 		get(t.Context(), c, "k").is(t, "k#1", 0)
 	})
+}
+
+// stalling is a store as a process sees it that is paused during its next call.
+type stalling struct {
+	store.Store
+	pause atomic.Int64
+}
+
+func (s *stalling) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+	time.Sleep(time.Duration(s.pause.Swap(0)))
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	return s.Store.Read(ctx, q)
+}
+
+func TestTimeoutOfAStalledProcessIsNotBlamedOnTheStore(t *testing.T) {
+	for pause, want := range map[time.Duration]string{260 * ms: "k#2 1", 300 * ms: "k#1 0"} {
+		withStore(t, func(t *testing.T, s store.Store) {
+			o, stalled := newOrigin(0), &stalling{Store: s}
+			get(t.Context(), open(t, o.config(s)), "k")
+			c := open(t, o.config(stalled))
+			stalled.pause.Store(int64(pause))
+			equal(t, "value, store errors", fmt.Sprint(get(t.Context(), c, "k").Value, " ", c.Stats().StoreErrors), want)
+		})
+	}
 }
 
 func TestOnStoreDown(t *testing.T) {

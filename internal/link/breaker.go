@@ -31,6 +31,9 @@ func (l *Link) observe(ctx context.Context, streak *atomic.Int32, key string, er
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		<-ctx.Done()
 	}
+	if l.stalled(ctx) {
+		return errStalled
+	}
 	hung := errors.Is(context.Cause(ctx), errTimeout)
 	if hung {
 		err = errTimeout // not DeadlineExceeded, which callers would take for their own

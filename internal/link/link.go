@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,13 +16,8 @@ import (
 	"github.com/herdless/herdless/store"
 )
 
-const (
-	// CounterLife is how long the tag counter outlives its last use.
-	CounterLife = time.Hour
-
-	// chunk is the most keys in one store call, so that each fits its timeout.
-	chunk = 1000
-)
+// CounterLife is how long the tag counter outlives its last use.
+const CounterLife = time.Hour
 
 var errDown = errors.New("it failed several calls in a row")
 
@@ -40,6 +34,7 @@ type Config struct {
 // Link is a store as one cache on one instance sees it.
 type Link struct {
 	Config
+	window atomic.Pointer[window]
 	errors atomic.Uint64
 	down   atomic.Bool // the breaker is open; set under mu
 	owing  atomic.Bool // the backlog is not empty; set under mu
@@ -103,23 +98,6 @@ func (l *Link) ApplyContext(ctx context.Context, steps []store.Step) ([]store.Re
 // renewal, and one that gets through saves a second load.
 func (l *Link) Renew(steps []store.Step) ([]store.Result, error) {
 	return inChunks(context.Background(), l, steps, l.apply)
-}
-
-var errTimeout = errors.New("no answer within StoreTimeout")
-
-// inChunks makes one call, with its own timeout, for each chunk of items.
-func inChunks[T, R any](ctx context.Context, l *Link, items []T, call func(context.Context, []T) ([]R, error)) ([]R, error) {
-	var all []R
-	for part := range slices.Chunk(items, chunk) {
-		ctx, cancel := context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
-		results, err := call(ctx, part)
-		cancel()
-		if err != nil || len(part) == len(items) {
-			return results, err
-		}
-		all = append(all, results...)
-	}
-	return all, nil
 }
 
 // admit says whether a call on these keys may go to the store.
