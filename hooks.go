@@ -101,7 +101,7 @@ func (c *Cache[K, V]) countWait(req *request[K, V], r *read[K, V], load *scope[K
 	if c.cfg.Hooks.Wait != nil {
 		info := WaitInfo{Cache: c.cfg.Name, Key: c.keyText(r.key), Duration: took}
 		if load != nil {
-			info.Load = load.ctx
+			info.Load = load.ctx.Context
 		}
 		if !r.served {
 			info.Err = r.err

@@ -44,10 +44,10 @@ func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], sl
 	defer cancel()
 	timedOut := ctx.Done()
 	ctx, report := c.observeLoad(ctx, req, flights)
-	ctx, leaveScope := c.enterScope(ctx, req, flights, slot)
-	defer leaveScope()
+	s := c.enterScope(ctx, req, flights, slot)
+	defer c.leaveScope(s)
 
-	began := c.local.Now()
+	began := s.ctx.began
 	done := make(chan answer[K, V], 1)
 	go func() {
 		a := answer[K, V]{err: errGoexit}
@@ -58,7 +58,7 @@ func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], sl
 			done <- a
 		}()
 		a.err = guard(func() (err error) {
-			a.results, err = c.ask(ctx, req, flights, began)
+			a.results, err = c.ask(&s.ctx, req, flights, began)
 			return err
 		})
 	}()

@@ -13,7 +13,7 @@ import (
 // scope is a running loader call, as the reads that it makes can see it. Its
 // methods need Cache.mu, and accept a nil scope: a caller that is no loader.
 type scope[K comparable, V any] struct {
-	ctx     context.Context // as Hooks.Load left it; never changes
+	ctx     loaderContext[K, V] // never changes
 	flights []*flight[K, V]
 	slot    *limit.Slot
 	parent  *scope[K, V] // the loader whose read began this load
@@ -21,6 +21,29 @@ type scope[K comparable, V any] struct {
 	over    bool
 
 	overloaded atomic.Bool // one of its reads got ErrOverloaded
+}
+
+// loaderContext is what a loader is given. It hides an outer loader's values
+// from Previous and Offer, even where it has none of its own.
+type loaderContext[K comparable, V any] struct {
+	context.Context // as Hooks.Load left it
+
+	cache    *Cache[K, V]
+	scope    *scope[K, V]
+	began    instant
+	previous *Entry[V]
+}
+
+func (ctx *loaderContext[K, V]) Value(key any) any {
+	switch key {
+	case scopeKey[K, V]{ctx.cache}:
+		return ctx.scope
+	case previousKey{}:
+		return ctx.previous
+	case offerKey{}:
+		return ctx.offer
+	}
+	return ctx.Context.Value(key)
 }
 
 // scopeKey finds a cache's scope in a context, past those of other caches.
@@ -39,27 +62,27 @@ func Previous[V any](ctx context.Context) (Entry[V], bool) {
 	return Entry[V]{}, false
 }
 
-// enterScope returns the context for a loader call, and the function that ends it.
-func (c *Cache[K, V]) enterScope(ctx context.Context, req *request[K, V], flights []*flight[K, V], slot *limit.Slot) (context.Context, func()) {
-	s := &scope[K, V]{ctx: ctx, flights: flights, slot: slot, parent: req.scope}
-	var previous *Entry[V] // set even if nil, to hide that of an outer loader
+// enterScope begins a loader call.
+func (c *Cache[K, V]) enterScope(ctx context.Context, req *request[K, V], flights []*flight[K, V], slot *limit.Slot) *scope[K, V] {
+	s, now := &scope[K, V]{flights: flights, slot: slot, parent: req.scope}, c.local.Now()
+	s.ctx = loaderContext[K, V]{Context: ctx, cache: c, scope: s, began: now}
 
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, f := range flights {
 		f.scope = s
 	}
-	sb, now := flights[0].standby, c.local.Now()
+	sb := flights[0].standby
 	if e := sb.entry; len(flights) == 1 && e != nil && !e.Absent && !e.Revoked() && now < e.Until() {
-		previous = &Entry[V]{Value: e.Value, Source: sb.source, Age: now - e.Loaded, Stale: now >= e.Expires}
+		s.ctx.previous = &Entry[V]{Value: e.Value, Source: sb.source, Age: now - e.Loaded, Stale: now >= e.Expires}
 	}
-	c.mu.Unlock()
+	return s
+}
 
-	ctx = context.WithValue(context.WithValue(ctx, scopeKey[K, V]{c}, s), previousKey{}, previous)
-	return c.withOffer(ctx, s, flights), func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		s.over, s.flights, s.parent = true, nil, nil
-	}
+func (c *Cache[K, V]) leaveScope(s *scope[K, V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.over, s.flights, s.parent = true, nil, nil
 }
 
 // ifRunning hides a scope whose context has outlived its loader call.

@@ -25,21 +25,24 @@ type preview[V any] struct {
 	word  word // as of the start of the load
 }
 
-// withOffer lets the loader of a scope make an Offer, and hides an outer one's.
-func (c *Cache[K, V]) withOffer(ctx context.Context, s *scope[K, V], flights []*flight[K, V]) context.Context {
-	f, single, began := flights[0], len(flights) == 1, c.local.Now()
-	return context.WithValue(ctx, offerKey{}, func(value V) {
-		p := &preview[V]{value: value}
-		if c.cfg.Tags != nil && single {
-			p.tags = c.cfg.Tags(f.key, value)
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if single && !s.over && f.preview == nil {
-			p.word, f.preview = word{began, f.since}, p
-			f.tell()
-		}
-	})
+func (ctx *loaderContext[K, V]) offer(value V) {
+	c, p := ctx.cache, &preview[V]{value: value}
+	c.mu.Lock()
+	flights := ctx.scope.flights // none once the call is over
+	c.mu.Unlock()
+	if len(flights) != 1 {
+		return
+	}
+	f := flights[0]
+	if c.cfg.Tags != nil {
+		p.tags = c.cfg.Tags(f.key, value)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !ctx.scope.over && f.preview == nil {
+		p.word, f.preview = word{ctx.began, f.since}, p
+		f.tell()
+	}
 }
 
 // takePreview answers a read with its flight's preview, unless that was
