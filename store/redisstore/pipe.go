@@ -15,14 +15,19 @@ import (
 
 const (
 	// Calls that find this many trips under way wait, and share the next one.
-	busyTrips = 2
+	busyTrips = 4
 	// After this wait they get a trip of their own, so that neither a stuck
 	// connection nor a distant server holds them up,
 	tripPatience = 2 * time.Millisecond
 	// unless this many are under way, which bounds the cost of a frozen server.
 	maxTrips = 32
 
-	tripSize    = 512              // keys and commands after which a trip takes no more calls
+	// A trip takes no more calls after this many keys and commands,
+	tripSize = 512
+	// or after this many commands and its share of the queue. Redis replies only
+	// when it has run all that it has read, and meanwhile this process would idle.
+	tripCommands = 8
+
 	tripTimeout = 30 * time.Second // for calls that have no deadline
 )
 
@@ -152,10 +157,7 @@ func (p *pipe) take() []*call {
 		p.trips--
 		return nil
 	}
-	n := 0
-	for size := 0; n < len(p.queue) && size < tripSize; n++ {
-		size += len(p.queue[n].keys) + len(p.queue[n].cmds)
-	}
+	n := fitting(p.queue)
 	calls := slices.Clone(p.queue[:n])
 	if p.queue = slices.Delete(p.queue, 0, n); len(p.queue) > 0 {
 		p.dispatch()
@@ -163,6 +165,18 @@ func (p *pipe) take() []*call {
 		p.timer.Stop()
 	}
 	return calls
+}
+
+// fitting returns how many calls of the queue go on one trip.
+func fitting(queue []*call) int {
+	keys, cmds := 0, 0
+	for n, c := range queue {
+		if keys+cmds >= tripSize || cmds >= tripCommands && n >= len(queue)/busyTrips {
+			return n
+		}
+		keys, cmds = keys+len(c.keys), cmds+len(c.cmds)
+	}
+	return len(queue)
 }
 
 // trip makes the calls in one round trip.
