@@ -24,7 +24,7 @@ type RedisCluster struct {
 }
 
 type clusterNode struct {
-	*redis.Client
+	client  *redis.Client
 	id      string
 	busPort int
 }
@@ -68,7 +68,7 @@ func (c *RedisCluster) URL() string { return "redis+cluster://" + strings.Join(c
 // Slot returns the slot of a Redis key.
 func (c *RedisCluster) Slot(key string) int {
 	c.tb.Helper()
-	slot, err := c.nodes[c.Primaries[0]].ClusterKeySlot(context.Background(), key).Result()
+	slot, err := c.nodes[c.Primaries[0]].client.ClusterKeySlot(context.Background(), key).Result()
 	if err != nil {
 		c.tb.Fatal(err)
 	}
@@ -95,7 +95,7 @@ func (c *RedisCluster) BeginMove(slot, to int) (finish func()) {
 	c.do(target, "cluster", "setslot", slot, "importing", c.nodes[source].id)
 	c.do(source, "cluster", "setslot", slot, "migrating", c.nodes[target].id)
 	for {
-		keys, err := c.nodes[source].ClusterGetKeysInSlot(context.Background(), slot, 100).Result()
+		keys, err := c.nodes[source].client.ClusterGetKeysInSlot(context.Background(), slot, 100).Result()
 		if err != nil {
 			c.tb.Fatal(err)
 		}
@@ -149,7 +149,7 @@ func (c *RedisCluster) Failover(i int, replica *Server) {
 	c.tb.Helper()
 	c.awaitLinks()
 	eventually(c.tb, "the replica has a link to its primary", func() bool {
-		return c.nodes[replica].ClusterFailover(context.Background()).Err() == nil
+		return c.nodes[replica].client.ClusterFailover(context.Background()).Err() == nil
 	})
 	c.awaitRole(replica, "master")
 	c.Primaries[i] = replica
@@ -180,7 +180,7 @@ func (c *RedisCluster) startNode() *Server {
 			}, c.args)...)
 		},
 	})
-	node.Client = server.Client()
+	node.client = server.Client()
 	c.nodes[server] = node
 	node.id, _ = c.do(server, "cluster", "myid").Val().(string)
 	return server
@@ -213,7 +213,7 @@ func (c *RedisCluster) meet(server *Server) {
 func (c *RedisCluster) awaitInfo(server *Server, text string) {
 	c.tb.Helper()
 	eventually(c.tb, server.Addr+" reports "+text, func() bool {
-		return strings.Contains(c.nodes[server].ClusterInfo(context.Background()).Val(), text)
+		return strings.Contains(c.nodes[server].client.ClusterInfo(context.Background()).Val(), text)
 	})
 }
 
@@ -235,12 +235,12 @@ func (c *RedisCluster) awaitLinks() {
 	ctx := context.Background()
 	for _, node := range c.nodes {
 		eventually(c.tb, "the meetings are over", func() bool {
-			return !strings.Contains(node.ClusterNodes(ctx).Val(), "handshake")
+			return !strings.Contains(node.client.ClusterNodes(ctx).Val(), "handshake")
 		})
 	}
 	for _, node := range c.nodes {
 		eventually(c.tb, "the nodes are linked", func() bool {
-			return len(node.ClusterLinks(ctx).Val()) >= 2*(len(c.nodes)-1)
+			return len(node.client.ClusterLinks(ctx).Val()) >= 2*(len(c.nodes)-1)
 		})
 	}
 }
@@ -262,7 +262,7 @@ func (c *RedisCluster) awaitEpochs(observer *Server) {
 
 // describe returns the fields of a node's line in an observer's CLUSTER NODES.
 func (c *RedisCluster) describe(observer *Server, id string) []string {
-	for line := range strings.Lines(c.nodes[observer].ClusterNodes(context.Background()).Val()) {
+	for line := range strings.Lines(c.nodes[observer].client.ClusterNodes(context.Background()).Val()) {
 		if strings.HasPrefix(line, id) {
 			return strings.Fields(line)
 		}
@@ -272,7 +272,7 @@ func (c *RedisCluster) describe(observer *Server, id string) []string {
 
 func (c *RedisCluster) do(server *Server, args ...any) *redis.Cmd {
 	c.tb.Helper()
-	cmd := c.nodes[server].Do(context.Background(), args...)
+	cmd := c.nodes[server].client.Do(context.Background(), args...)
 	if err := cmd.Err(); err != nil {
 		c.tb.Fatalf("%v on %s: %v", args[:2], server.Addr, err)
 	}
