@@ -164,6 +164,7 @@ func (f *fleet) deaf() bool {
 
 // close cancels the loads that are still running, as nobody is left to want them.
 func (f *fleet) close() {
+	f.origin.end()
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
 	var closing sync.WaitGroup

@@ -91,6 +91,7 @@ type origin struct {
 	start   time.Time
 	queries []span // by arrival
 	open    int
+	over    bool // the mode has ended
 	peak    int // the most that were open since takePeak
 }
 
@@ -128,6 +129,14 @@ func (o *origin) takePeak() (peak int) {
 	return peak
 }
 
+// end refuses further queries. While a fleet is closing, one instance can take
+// over the load that another has given up, and that is no part of the mode.
+func (o *origin) end() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.over = true
+}
+
 // drain waits for the open queries, which would take connections from the next
 // mode, and returns all that there were.
 func (o *origin) drain() []span {
@@ -146,10 +155,13 @@ func (o *origin) down() bool {
 	return o.outage.from <= now && now < o.outage.to
 }
 
-// arrive notes a query.
+// arrive notes a query. It returns nil if the mode has ended.
 func (o *origin) arrive() (leave func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.over {
+		return nil
+	}
 	i := len(o.queries)
 	o.queries = append(o.queries, span{from: o.now()})
 	o.open++
@@ -166,6 +178,9 @@ func (o *origin) arrive() (leave func()) {
 // query returns the products that match a condition on the argument ?3.
 func (o *origin) query(ctx context.Context, work time.Duration, condition, argument string) ([]product, error) {
 	leave := o.arrive()
+	if leave == nil {
+		return nil, context.Canceled
+	}
 	defer leave()
 	conn, err := o.db.pool.Conn(ctx)
 	if err != nil {
