@@ -2,10 +2,12 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 # Each package that names a Cache compiles its generic code again, so test and
-# lint use the same flags, and share one build. SQLite's translated C is left
-# out of the race detector, under which it is several times slower. Not so in
-# bench, where that mix makes the detector report races within encoding/json.
-test lint: export GOFLAGS += -race -gcflags=all=-dwarf=false '-gcflags=modernc.org/...=-dwarf=false -race=false -d=checkptr=0'
+# lint use the same flags, and share one build. The largest dependencies compile
+# in half the time without inlining, and SQLite's translated C is several times
+# slower with pointer checks.
+large = -dwarf=false -l -d=checkptr=0
+test lint: export GOFLAGS += -race -gcflags=all=-dwarf=false \
+	'-gcflags=modernc.org/...=$(large)' '-gcflags=github.com/redis/...=$(large)' '-gcflags=github.com/jackc/...=$(large)'
 
 # The compiler spends a third of its time collecting garbage at the default.
 test lint cross: export GOGC = 400
@@ -16,12 +18,15 @@ GO_TEST = go test -race -vet=off -exec 'env -u GOGC'
 test: ## Run every test under the race detector, against real servers.
 	@scripts/need.sh redis-server memcached postgresql chromium
 	$(GO_TEST) ./...
-	cd bench && $(GO_TEST) -gcflags='modernc.org/...=-dwarf=false' ./...
+	cd bench && $(GO_TEST) ./...
 
 lint: ## Build, vet and lint all code, tests included.
 	@scripts/linter.sh
-	go build ./... && go vet ./... && golangci-lint run ./...
-	cd bench && go vet ./... && golangci-lint run ./...
+	go build ./... && go vet ./...
+	cd bench && go vet ./...
+	@# As one workspace, the modules' dependencies are analysed once.
+	mkdir -p .tools && rm -f .tools/lint.work && export GOWORK="$(CURDIR)/.tools/lint.work" && \
+		go work init . bench && golangci-lint run ./... ./bench/...
 
 cross: ## Compile the library and the disk store for the other platforms.
 	@set -e; for platform in windows/amd64 darwin/arm64 android/arm64 ios/arm64; do \
