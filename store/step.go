@@ -26,8 +26,9 @@ const (
 	Delete
 	// Expire ends the TTL of every value and removes the lease.
 	Expire
-	// Pin gives the record the mark Token unless it has a mark, and keeps the
-	// mark for at least TTL.
+	// Pin gives the record a mark unless it has one, and keeps the mark for at
+	// least TTL. A new mark's ID is made of Token and the time, so that a Pin
+	// which is sent again after a Delete does not bring the old mark back.
 	Pin
 	// Tick is a Pin that also adds one to the mark's count.
 	Tick
@@ -122,7 +123,7 @@ func (s Step) change(r *Record, from string, now time.Time) Status {
 		r.Values, r.Lease = expired(r.Values, now), Lease{}
 	case Pin, Tick:
 		if r.Mark.ID == 0 {
-			r.Mark.ID = s.Token
+			r.Mark.ID = s.Token>>32<<32 | Token(uint32(now.UnixMicro())) | 1
 		}
 		if s.Op == Tick {
 			r.Mark.Stamp.Count++

@@ -18,7 +18,8 @@ import (
 // caches, and is safe for concurrent use.
 //
 // Every method returns by its context's deadline, even if the backend is
-// frozen. After an error, each step of the call may or may not have happened,
+// frozen; calls may share a context, which need not end when they return.
+// After an error, each step of the call may or may not have happened,
 // or may happen later. A store neither changes nor keeps a request's slices
 // once the call has returned; a caller does not change the slices it gets.
 //
@@ -32,7 +33,8 @@ type Store interface {
 
 	// Apply takes each step atomically and returns one result for each, in
 	// order. The steps of a batch name different keys, and may be taken in any
-	// order. A step may be taken twice in a row, as when a reply is lost.
+	// order. A step may be taken twice, as when a reply is lost; but of an
+	// Acquire or a Seize, not after the call has succeeded.
 	Apply(ctx context.Context, b Batch) ([]Result, error)
 
 	// Clear does what a Delete step would do to every record of a cache, one

@@ -237,8 +237,9 @@ func TestInvalidationsWorkWhenMemoryIsFull(t *testing.T) {
 	h := open(t, server.URL())
 	h.put("v", "deleted", "announced", "expired", "seized", "cleared")
 	h.put(strings.Repeat("v", 1<<16), "large")
-	held, committed, mark := acquire("held", 0), acquire("committed", 0), token()
-	h.done(held, committed, store.Step{Op: store.Pin, Key: "tag", Token: mark, TTL: time.Hour})
+	held, committed := acquire("held", 0), acquire("committed", 0)
+	h.done(held, committed, store.Step{Op: store.Pin, Key: "tag", Token: token(), TTL: time.Hour})
+	mark := h.read("tag").Mark.ID
 	e := h.listen(cache)
 	e.await(store.Listening, "")
 	must(t, server.Client().ConfigSet(t.Context(), "maxmemory", "1").Err())

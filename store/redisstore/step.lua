@@ -94,7 +94,9 @@ elseif op == EXPIRE then
   lease, since, deadline, holder = NONE, 0, 0, ''
   for i = 1, #values do values[i].expires = math.min(values[i].expires, now) end
 elseif op == PIN or op == TICK then
-  if mark == NONE then mark, grows = token, op == PIN end
+  if mark == NONE then
+    mark, grows = string.sub(token, 1, 4) .. pack('>I4', now % 2^32 - now % 2 + 1), op == PIN
+  end
   if op == TICK then count = count + 1 end
   markEnds = math.max(markEnds, now + ttl)
 elseif op == DATE and token ~= NONE and mark == token then

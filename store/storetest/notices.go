@@ -126,9 +126,11 @@ func notices(in *instance) {
 	}
 
 	lease := peer.lease("quiet", long)
-	for _, op := range []store.Op{store.Renew, store.Pin, store.Tick, store.Date} {
-		peer.done(store.Step{Op: op, Key: "quiet", Token: lease.Token, TTL: long})
+	var mark store.Mark
+	for _, op := range []store.Op{store.Renew, store.Pin, store.Tick} {
+		mark = peer.done(store.Step{Op: op, Key: "quiet", Token: lease.Token, TTL: long}).Mark
 	}
+	peer.done(store.Step{Op: store.Date, Key: "quiet", Token: mark.ID})
 	for _, op := range []store.Op{store.Commit, store.Release} {
 		peer.step(store.Step{Op: op, Key: "quiet", Token: token()}, store.Lost, "only the lease's token ends it")
 	}

@@ -147,15 +147,17 @@ func expire(in *instance) {
 }
 
 func marks(in *instance) {
-	peer, id := in.peer("second"), token()
-	pinned := in.done(store.Step{Op: store.Pin, Key: key, Token: id, TTL: long})
+	peer, pin := in.peer("second"), store.Step{Op: store.Pin, Key: key, Token: token(), TTL: long}
+	pinned := in.done(pin)
+	id := pinned.Mark.ID
+	in.check(id != 0, "Pin gives a record without a mark a new one", pinned)
 	want := store.Mark{ID: id, Until: pinned.Now.Add(long)}
 	expect := func(result store.Result, rule string) {
 		in.Helper()
 		in.compare(key, store.Record{Mark: result.Mark}, store.Record{Mark: want}, rule)
 		in.expect(key, store.Record{Mark: want}, rule)
 	}
-	expect(pinned, "Pin gives a record without a mark the mark Token, for TTL")
+	expect(pinned, "Pin keeps a new mark for TTL")
 	expect(peer.done(store.Step{Op: store.Pin, Key: key, Token: token(), TTL: long / 2}), "Pin neither replaces nor shortens a mark")
 
 	extended := peer.done(store.Step{Op: store.Pin, Key: key, Token: token(), TTL: 2 * long})
@@ -171,10 +173,14 @@ func marks(in *instance) {
 
 	peer.done(store.Step{Op: store.Delete, Key: key})
 	in.step(store.Step{Op: store.Date, Key: key, Token: id, Stamp: stamp}, store.Lost, "Delete removes the mark")
-	id = token()
-	ticked := in.done(store.Step{Op: store.Tick, Key: key, Token: id, TTL: long})
-	want = store.Mark{ID: id, Stamp: store.Stamp{Count: 1}, Until: ticked.Now.Add(long)}
-	expect(ticked, "Tick gives a record without a mark the mark Token, with a count of one")
+	in.waitPast(pinned.Now)
+	in.check(in.done(pin).Mark.ID != id, "a Pin that is sent again after a Delete makes another mark", id)
+
+	peer.done(store.Step{Op: store.Delete, Key: key})
+	ticked := in.done(store.Step{Op: store.Tick, Key: key, Token: token(), TTL: long})
+	in.check(ticked.Mark.ID != 0, "Tick gives a record without a mark a new one", ticked)
+	want = store.Mark{ID: ticked.Mark.ID, Stamp: store.Stamp{Count: 1}, Until: ticked.Now.Add(long)}
+	expect(ticked, "Tick gives a new mark a count of one")
 }
 
 func stepsTakenTwice(in *instance) {
