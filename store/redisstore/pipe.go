@@ -94,7 +94,7 @@ func (p *pipe) dispatch() {
 	switch {
 	case p.trips < busyTrips:
 		p.trips++
-		go p.serve()
+		go p.serve(true)
 	case p.timer == nil:
 		p.timer = time.AfterFunc(tripPatience, p.overtake)
 	default:
@@ -119,7 +119,7 @@ func (p *pipe) overtake() {
 	}
 	p.mu.Unlock()
 	if room {
-		p.serve()
+		p.serve(false)
 	}
 }
 
@@ -131,10 +131,11 @@ func (p *pipe) withdraw(c *call) {
 	}
 }
 
-// serve makes trips until the queue is empty.
-func (p *pipe) serve() {
+// serve makes trips until the queue is empty. Unless brief is set, the first
+// takes all that fits, as its calls have waited long enough.
+func (p *pipe) serve(brief bool) {
 	stack.Reserve()
-	for calls := p.take(); calls != nil; calls = p.take() {
+	for calls := p.take(brief); calls != nil; calls = p.take(true) {
 		last := slices.MaxFunc(calls, func(a, b *call) int { return a.deadline.Compare(b.deadline) })
 		ctx, cancel := context.WithDeadline(context.Background(), last.deadline)
 		p.trip(ctx, calls)
@@ -146,7 +147,7 @@ func (p *pipe) serve() {
 }
 
 // take returns the calls for the next trip, or nil if the goroutine is to end.
-func (p *pipe) take() []*call {
+func (p *pipe) take(brief bool) []*call {
 	// A new goroutine runs ahead of those that were ready before it. Without
 	// this, it would leave with one call while the others are about to queue.
 	runtime.Gosched()
@@ -157,7 +158,7 @@ func (p *pipe) take() []*call {
 		p.trips--
 		return nil
 	}
-	n := fitting(p.queue)
+	n := fitting(p.queue, brief)
 	calls := slices.Clone(p.queue[:n])
 	if p.queue = slices.Delete(p.queue, 0, n); len(p.queue) > 0 {
 		p.dispatch()
@@ -168,10 +169,10 @@ func (p *pipe) take() []*call {
 }
 
 // fitting returns how many calls of the queue go on one trip.
-func fitting(queue []*call) int {
+func fitting(queue []*call, brief bool) int {
 	keys, cmds := 0, 0
 	for n, c := range queue {
-		if keys+cmds >= tripSize || cmds >= tripCommands && n >= len(queue)/busyTrips {
+		if keys+cmds >= tripSize || brief && cmds >= tripCommands && n >= len(queue)/busyTrips {
 			return n
 		}
 		keys, cmds = keys+len(c.keys), cmds+len(c.cmds)
