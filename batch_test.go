@@ -174,13 +174,13 @@ func TestKeysWarmedTogetherSpreadTheirExpiriesAndRefreshes(t *testing.T) {
 
 		c := warm(newOrigin(0).batchConfig(s))
 		time.Sleep(270*time.Second - ms)
-		buckets("expiries", func() (gone int) {
-			for _, key := range keys {
-				if _, ok, _ := c.Peek(t.Context(), key); !ok {
-					gone++
-				}
-			}
-			return gone
+		left := slices.Clone(keys)
+		buckets("expiries", func() int {
+			left = slices.DeleteFunc(left, func(key string) bool {
+				_, ok, _ := c.Peek(t.Context(), key)
+				return !ok
+			})
+			return n - len(left)
 		})
 
 		o := newOrigin(0)

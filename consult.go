@@ -105,7 +105,7 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 	lands := f.kind == checking || answered && s.result.Kind != payload.Unshared
 
 	c.mu.Lock()
-	f.hasOffer = f.hasOffer || lands // so its callers are woken once, by the landing
+	f.toldStandby = f.toldStandby || lands // so its callers are woken once, by the landing
 	out := c.believe(f, s)
 	if lands {
 		out.ofLoad, out.waited = waited, waited
@@ -203,7 +203,7 @@ func (c *Cache[K, V]) waitFor(f *flight[K, V], lease store.Lease) step {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	f.phase, f.holder = phaseWaiting, lease.Holder
+	f.phase, f.holder = PhaseWaiting, lease.Holder
 	return stepWait
 }
 

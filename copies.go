@@ -161,7 +161,7 @@ func (c *Cache[K, V]) dropTagsLocal(tags ...string) {
 	// A load that is known to carry one of the tags is doomed, so later callers
 	// need not wait for it, or for its lease.
 	for f := range c.allFlights() {
-		if f.phase == phaseLoading && f.group != nil && c.tags.FirstAfter(epoch, f.group.req.tags) != 0 {
+		if f.phase == PhaseLoading && f.group != nil && c.tags.FirstAfter(epoch, f.group.req.tags) != 0 {
 			f.disowned = true
 			for other := c.flights[f.key]; other != nil; other = other.older {
 				other.wake()

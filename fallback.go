@@ -29,7 +29,7 @@ func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause err
 	case backoff != nil:
 		c.landNow(f, outcome[K, V]{err: backoff, ofLoad: true})
 		return stepLanded
-	case stage == reserve && req.cause == CauseMiss:
+	case stage == reserve && req.cause == CauseMiss && !req.reloads:
 		// The stale value takes the place of the fallback. The load still runs
 		// behind it, or a long outage would leave it stale for the whole window.
 		defer c.refresh(*req, []due[K]{{key: f.key, loaded: sb.entry.Loaded, cause: CauseStale, storeErr: cause}})
@@ -37,7 +37,7 @@ func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause err
 		return c.loadAlone(f)
 	}
 	err := c.fallbackError(f.key, c.cfg.OnStoreDown, ErrStoreUnavailable, cause)
-	c.landNow(f, outcome[K, V]{err: err, covered: c.cfg.OnStoreDown == FallbackLoad})
+	c.landNow(f, outcome[K, V]{err: err, covered: c.cfg.OnStoreDown == FallbackLoad, storeErr: cause})
 	return stepLanded
 }
 
@@ -45,7 +45,7 @@ func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause err
 func (c *Cache[K, V]) waitTimedOut(f *flight[K, V], cause error) step {
 	c.stats.waitTimeouts.Add(1)
 	c.mu.Lock()
-	covered := f.standby.stage(c.local.Now()) <= reserve
+	covered := f.standby.stage(c.local.Now()) <= reserve && !f.group.req.reloads
 	c.mu.Unlock()
 	if c.cfg.OnWaitTimeout == FallbackLoad && !covered {
 		return c.loadAlone(f)

@@ -27,22 +27,22 @@ type flight[K comparable, V any] struct {
 
 	// Guarded by Cache.mu. The flight's goroutine is the only writer of since
 	// and token, so it reads them freely.
-	older    *flight[K, V]
-	group    *group[K, V]
-	scope    *scope[K, V] // set once its loader is called
-	phase    phase
-	holder   string // whose lease it is waiting for
-	waiters  int
-	rank     limit.Rank    // the highest among those who boarded
-	standby  standby[K, V] // never an entry that this instance knows is invalid
-	preview  *preview[V]   // what its loader has given to Offer
-	news     chan struct{} // closed by the next news; nil if nobody has asked
-	hasOffer bool          // a standby has been news
-	void     bool          // the key was invalidated after the flight began
-	lost     bool          // a renewal found its lease gone
-	since    local.Epoch   // in which its latest read or load began
-	token    store.Token   // of the lease that it holds or is asking for
-	disowned bool          // that lease is for the taking by this instance
+	older       *flight[K, V]
+	group       *group[K, V]
+	scope       *scope[K, V] // set once its loader is called
+	phase       Phase
+	holder      string // whose lease it is waiting for
+	waiters     int
+	rank        limit.Rank    // the highest among those who boarded
+	standby     standby[K, V] // never an entry that this instance knows is invalid
+	preview     *preview[V]   // what its loader has given to Offer
+	news        chan struct{} // closed by the next news; nil if nobody has asked
+	toldStandby bool          // a standby has been news
+	void        bool          // the key was invalidated after the flight began
+	lost        bool          // a renewal found its lease gone
+	since       local.Epoch   // in which its latest read or load began
+	token       store.Token   // of the lease that it holds or is asking for
+	disowned    bool          // that lease is for the taking by this instance
 
 	progress[K, V] // owned by the flight's goroutine
 }
@@ -54,15 +54,6 @@ const (
 	checking                    // only asks the store what it has
 	bypassing                   // an Unprotected load beside another flight
 	writing                     // a Set, which has to hear of invalidations as a load does
-)
-
-type phase string
-
-const (
-	phaseReading phase = "reading"
-	phaseWaiting phase = "waiting"
-	phaseQueued  phase = "queued"
-	phaseLoading phase = "loading"
 )
 
 // standby is the best entry known for a key while a better one is sought.
@@ -110,11 +101,12 @@ func (s standby[K, V]) atDeadline(ctxErr error) standby[K, V] {
 // outcome is how a flight ended: with an entry or an error. A checking flight
 // may have both, or neither.
 type outcome[K comparable, V any] struct {
-	entry   *entry[K, V]
-	source  Source
-	err     error
-	standby standby[K, V]
-	covered bool // the standby stands in for FallbackLoad, while it lasts
+	entry    *entry[K, V]
+	source   Source
+	err      error
+	standby  standby[K, V]
+	covered  bool  // the standby stands in for FallbackLoad, while it lasts
+	storeErr error // if that is why
 
 	ofLoad bool // a load produced it, here or on another instance
 	waited bool // it took more than a look at the store
@@ -131,7 +123,7 @@ type outcome[K comparable, V any] struct {
 func (c *Cache[K, V]) newFlight(key K, storeKey string, kind flightKind, sb standby[K, V]) *flight[K, V] {
 	f := &flight[K, V]{
 		key: key, storeKey: storeKey, kind: kind, began: c.local.Now(),
-		older: c.flights[key], phase: phaseReading, since: c.local.Epoch(),
+		older: c.flights[key], phase: PhaseReading, since: c.local.Epoch(),
 	}
 	f.firstNews = f.nextNews()
 	f.setStandby(sb)
@@ -167,7 +159,7 @@ func (f *flight[K, V]) admit(req *request[K, V]) {
 	f.waiters++
 	req.scope.waitFor(f)
 	if rank := req.rank(); rank > f.rank {
-		if f.rank = rank; f.phase == phaseQueued {
+		if f.rank = rank; f.phase == PhaseQueued {
 			f.wake()
 		}
 	}
@@ -177,16 +169,16 @@ func (f *flight[K, V]) admit(req *request[K, V]) {
 func (c *Cache[K, V]) leave(f *flight[K, V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if f.waiters--; f.waiters == 0 && f.phase == phaseQueued {
+	if f.waiters--; f.waiters == 0 && f.phase == PhaseQueued {
 		f.wake()
 	}
 }
 
 // setStandby needs mu.
 func (f *flight[K, V]) setStandby(sb standby[K, V]) {
-	// A checking flight lands as soon as it has anything to offer.
-	if f.standby = sb; sb.vouched && sb.entry != nil && f.kind != checking && !f.hasOffer {
-		f.hasOffer = true
+	// A checking flight lands as soon as it has a standby.
+	if f.standby = sb; sb.vouched && sb.entry != nil && f.kind != checking && !f.toldStandby {
+		f.toldStandby = true
 		f.tell()
 	}
 }

@@ -1,6 +1,8 @@
 package herdless
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -29,7 +31,7 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 	var steps []store.Step
 	c.mu.Lock()
 	for _, f := range g.flights {
-		if f.phase, f.since = phaseLoading, c.local.Epoch(); f.mode != leased {
+		if f.phase, f.since = PhaseLoading, c.local.Epoch(); f.mode != leased {
 			f.failures = c.failures[f.key].streak(c.local.Now())
 			won = append(won, f)
 			continue
@@ -46,7 +48,7 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 	}
 
 	asked := c.local.Now()
-	results, err := c.link.Apply(steps)
+	results, err := c.acquire(asking, steps)
 	now := c.local.Now()
 	for i, result := range results {
 		switch f := asking[i]; {
@@ -83,6 +85,22 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 		}
 	}
 	return &leases[K, V]{}, won, lost
+}
+
+// acquire takes the flights' Acquire steps. If the process stalled it asks once
+// more, and takes the first try's leases for orphans.
+func (c *Cache[K, V]) acquire(flights []*flight[K, V], steps []store.Step) ([]store.Result, error) {
+	results, err := c.link.Acquire(steps)
+	if !errors.Is(err, link.ErrStalled) {
+		return results, err
+	}
+	c.mu.Lock()
+	for i, f := range flights {
+		steps[i].Orphan, f.token = f.token, link.NewToken()
+		steps[i].Token = f.token
+	}
+	c.mu.Unlock()
+	return c.link.ApplyContext(context.Background(), steps)
 }
 
 func (c *Cache[K, V]) startRenewing(l *leases[K, V]) {

@@ -41,7 +41,7 @@ func (ctx *loaderContext[K, V]) Value(key any) any {
 	case previousKey{}:
 		return ctx.previous
 	case offerKey{}:
-		return ctx.offer
+		return ctx
 	}
 	return ctx.Context.Value(key)
 }

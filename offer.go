@@ -8,13 +8,16 @@ import "context"
 // as a stream. The lease is held until the loader returns, and only what it
 // returns is kept, and given to other instances, to GetMany and to Warm.
 //
-// Only the first Offer counts. It does nothing outside a loader of V, and in a
-// call of LoadMany with several keys.
+// Only the first Offer counts. It does nothing outside a loader, with a value
+// of another type than the loader's or a nil interface, and in a call of LoadMany with several keys.
 func Offer[V any](ctx context.Context, value V) {
-	if offer, ok := ctx.Value(offerKey{}).(func(V)); ok {
-		offer(value)
+	if loader, ok := ctx.Value(offerKey{}).(offerer); ok {
+		loader.offer(value)
 	}
 }
+
+// offerer takes any value, as Offer may infer a type that only implements the cache's.
+type offerer interface{ offer(value any) }
 
 type offerKey struct{}
 
@@ -25,12 +28,13 @@ type preview[V any] struct {
 	word  word // as of the start of the load
 }
 
-func (ctx *loaderContext[K, V]) offer(value V) {
+func (ctx *loaderContext[K, V]) offer(offered any) {
+	value, ok := offered.(V)
 	c, p := ctx.cache, &preview[V]{value: value}
 	c.mu.Lock()
 	flights := ctx.scope.flights // none once the call is over
 	c.mu.Unlock()
-	if len(flights) != 1 {
+	if !ok || len(flights) != 1 {
 		return
 	}
 	f := flights[0]

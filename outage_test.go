@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -71,6 +72,88 @@ func TestTimeoutOfAStalledProcessIsNotBlamedOnTheStore(t *testing.T) {
 			c := open(t, o.config(stalled))
 			stalled.pause.Store(int64(pause))
 			equal(t, "value, store errors", fmt.Sprint(get(t.Context(), c, "k").Value, " ", c.Stats().StoreErrors), want)
+		})
+	}
+}
+
+// stallOn has the process stall during its first step of one kind, which lands
+// at once, or else when the returned function is called.
+func stallOn(w *wire, op store.Op, atOnce bool) (land func()) {
+	var first atomic.Pointer[store.Batch]
+	land = func() { _, _ = w.Store.Apply(context.Background(), *first.Load()) }
+	w.apply = func(ctx context.Context, b store.Batch) ([]store.Result, error) {
+		if b.Steps = slices.Clone(b.Steps); b.Steps[0].Op != op || !first.CompareAndSwap(nil, &b) {
+			return w.Store.Apply(ctx, b)
+		}
+		if atOnce {
+			land()
+		}
+		time.Sleep(300 * ms)
+		return nil, ctx.Err()
+	}
+	return land
+}
+
+func TestStalledProcessStillLoadsUnderTheLease(t *testing.T) {
+	for _, op := range []store.Op{store.Acquire, store.Commit} {
+		for _, atOnce := range []bool{true, false} {
+			withStore(t, func(t *testing.T, s store.Store) {
+				o, w := newOrigin(0), &wire{Store: s}
+				stallOn(w, op, atOnce)
+				get(t.Context(), open(t, o.config(w)), "k").is(t, "k#1", 300*ms)
+				get(t.Context(), open(t, o.config(s)), "k").is(t, "k#1", 0)
+			})
+		}
+	}
+}
+
+func TestLateFirstTryDoesNotRestoreARevokedLease(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(time.Second), &wire{Store: s}
+		land := stallOn(w, store.Acquire, false)
+		a, b := open(t, o.config(w)), open(t, o.config(s))
+		done := start(t.Context(), a, "k")
+		time.Sleep(400 * ms)
+		must(t, b.Invalidate(t.Context(), "k"))
+		land()
+		<-done
+		equal(t, "value", get(t.Context(), b, "k").Value, "k#2")
+	})
+}
+
+func TestSecondTryDoesNotReviveAnInvalidatedTag(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(0), &wire{Store: s}
+		stallOn(w, store.Pin, true)
+		a, b := open(t, o.config(w)), open(t, o.config(s))
+		read := func(c *cache, key string) string {
+			value, _ := c.GetOrLoad(t.Context(), key, nil, herdless.WithTags("t"))
+			return value
+		}
+		go read(a, "other")
+		time.Sleep(ms)
+		equal(t, "value", read(b, "k"), "k#1")
+		must(t, b.InvalidateTags(t.Context(), "t"))
+		time.Sleep(time.Second)
+		equal(t, "value", read(b, "k"), "k#2")
+	})
+}
+
+func TestReloadLoadsWhileTheStoreIsDown(t *testing.T) {
+	for _, behindAGet := range []bool{false, true} {
+		withStore(t, func(t *testing.T, s store.Store) {
+			o, w := newOrigin(10*ms), &wire{Store: s}
+			cfg := o.config(w)
+			cfg.StaleIfError = time.Hour
+			c := open(t, cfg)
+			get(t.Context(), c, "k")
+			time.Sleep(2 * time.Minute)
+			if w.frozen.Store(true); behindAGet {
+				start(t.Context(), c, "k")
+			}
+			began := time.Now()
+			e, err := c.Reload(t.Context(), "k", 0)
+			reply{e, err, time.Since(began)}.is(t, "k#2", storeTimeout+10*ms)
 		})
 	}
 }

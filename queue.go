@@ -64,7 +64,7 @@ func (c *Cache[K, V]) reviewQueued(g *group[K, V], drop bool) (rank limit.Rank) 
 			c.land(f, outcome[K, V]{})
 			return true
 		}
-		f.phase, rank = phaseQueued, max(rank, f.rank)
+		f.phase, rank = PhaseQueued, max(rank, f.rank)
 		return false
 	})
 	return rank

@@ -3,6 +3,7 @@ package herdless_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -59,6 +60,20 @@ func TestReloadsOfOneEntryCauseOneLoad(t *testing.T) {
 			t.Errorf("%d loads, want 2", n)
 		}
 		reload(caches[2], 0, 2) // the load fails
+	})
+}
+
+func TestOfferTakesAValueThatImplementsTheValueType(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := open(t, herdless.Config[string, fmt.Stringer]{TTL: time.Hour, Load: func(ctx context.Context, _ string) (fmt.Stringer, error) {
+			herdless.Offer(ctx, "of another type")
+			herdless.Offer(ctx, time.May)
+			time.Sleep(time.Second)
+			return time.June, nil
+		}})
+		got, err := c.Get(t.Context(), "k")
+		equal(t, "value", fmt.Sprint(got, " ", err), "May <nil>")
+		time.Sleep(time.Second)
 	})
 }
 

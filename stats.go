@@ -68,15 +68,24 @@ type Bucket struct {
 
 // Flight describes a running flight.
 type Flight struct {
-	Key   string // as text
-	Cause Cause
-	// Phase is "reading" the store, "waiting" for another holder, "queued" for
-	// a load slot, or "loading".
-	Phase   string
+	Key     string // as text
+	Cause   Cause
+	Phase   Phase
 	Holder  string // the instance that it is waiting for, if any
 	Waiters int
 	Age     time.Duration
 }
+
+// Phase is what a flight is doing.
+type Phase string
+
+// The phases of a flight.
+const (
+	PhaseReading Phase = "reading" // the store
+	PhaseWaiting Phase = "waiting" // for another holder
+	PhaseQueued  Phase = "queued"  // for a load slot
+	PhaseLoading Phase = "loading"
+)
 
 // Stats returns the cache's counts. They are not all read at one instant.
 func (c *Cache[K, V]) Stats() Stats {
@@ -130,8 +139,8 @@ func (c *Cache[K, V]) Flights(n int) []Flight {
 		if f.kind == writing {
 			continue
 		}
-		r := running{Flight{Cause: f.group.req.cause, Phase: string(f.phase), Waiters: f.waiters, Age: now - f.began}, f.key}
-		if f.phase == phaseWaiting {
+		r := running{Flight{Cause: f.group.req.cause, Phase: f.phase, Waiters: f.waiters, Age: now - f.began}, f.key}
+		if f.phase == PhaseWaiting {
 			r.Holder = f.holder
 		}
 		all = append(all, r)

@@ -96,6 +96,9 @@ func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 		return
 	case out.err != nil && ask: // the store may yet vouch for a stale value
 		return
+	case out.covered && req.reloads: // it has turned the stale value down
+		r.storeErr = out.storeErr
+		return
 	case out.covered && req.counted() && sb.stage(c.local.Now()) > reserve:
 		return // the stale value has run out, so the fallback is due after all
 	case !out.ofLoad && out.err == nil && req.rejects(out.entry) && c.canLoad(req):

@@ -45,7 +45,7 @@ type storeHealth struct {
 type flight struct {
 	Key     string         `json:"key"`
 	Cause   herdless.Cause `json:"cause"`
-	Phase   string         `json:"phase"`
+	Phase   herdless.Phase `json:"phase"`
 	Holder  string         `json:"holder,omitempty"`
 	Waiters int            `json:"waiters"`
 	Age     float64        `json:"age_seconds"`
@@ -156,7 +156,7 @@ func (w *watch) report() cacheReport {
 			shown.Holder = visible(f.Holder)
 		}
 		// A queued key is not stuck itself: it waits for those that are.
-		shown.Stuck = f.Age >= limit && f.Phase != phaseQueued
+		shown.Stuck = f.Age >= limit && f.Phase != herdless.PhaseQueued
 		c.Flights = append(c.Flights, shown)
 	}
 	c.Findings = judge(&c)

@@ -31,12 +31,6 @@ type finding struct {
 	Detail string `json:"detail"`
 }
 
-const (
-	phaseQueued  = "queued"
-	phaseWaiting = "waiting"
-	phaseReading = "reading"
-)
-
 // stuckAfter is five times the median load, within bounds: long enough not to
 // cry wolf, and short of the default LoadTimeout.
 func stuckAfter(loads herdless.Histogram) time.Duration {
@@ -86,7 +80,7 @@ func judgeFlights(c *cacheReport) (found []finding) {
 		found = append(found, judgeStuck(stuck))
 	}
 	if slices.ContainsFunc(c.Flights, func(f flight) bool {
-		return f.Phase == phaseQueued && f.Cause == herdless.CauseMiss && f.Age >= 0.1
+		return f.Phase == herdless.PhaseQueued && f.Cause == herdless.CauseMiss && f.Age >= 0.1
 	}) {
 		found = append(found, finding{Status: warning, Code: "queueing", Title: "Callers are queueing for the origin",
 			Detail: fmt.Sprintf("All MaxLoads slots are taken, with %s in the queue.", plural(c.Queued, "key"))})
@@ -105,9 +99,9 @@ func judgeStuck(stuck []flight) finding {
 	worst := slices.MaxFunc(stuck, func(a, b flight) int { return cmp.Compare(callers(a), callers(b)) })
 	f := finding{Status: warning, Code: "stuck", Title: "Stuck on key", Key: worst.Key}
 	switch age := duration(worst.Age); worst.Phase {
-	case phaseWaiting:
+	case herdless.PhaseWaiting:
 		f.Detail = fmt.Sprintf("It has waited %s for the load on %s.", age, cmp.Or(worst.Holder, "another instance"))
-	case phaseReading:
+	case herdless.PhaseReading:
 		f.Detail = fmt.Sprintf("Its flight has run for %s, and is reading the store.", age)
 	default:
 		f.Detail = fmt.Sprintf("Its flight has run for %s, and the loader on this instance has not returned.", age)

@@ -81,7 +81,7 @@ func TestVerdicts(t *testing.T) {
 	usually := func(d time.Duration) stats {
 		return stats{LocalHits: 1, LoadTime: herdless.Histogram{Count: 9, Buckets: []herdless.Bucket{{UpTo: d / 2, Count: 1}, {UpTo: d, Count: 8}}}}
 	}
-	flight := func(cause herdless.Cause, phase string, waiters int) []herdless.Flight {
+	flight := func(cause herdless.Cause, phase herdless.Phase, waiters int) []herdless.Flight {
 		return []herdless.Flight{{Key: "k", Cause: cause, Phase: phase, Waiters: waiters, Age: 10 * time.Second}}
 	}
 	loads := func(cause herdless.Cause) stats {

@@ -32,7 +32,7 @@ func (l *Link) observe(ctx context.Context, streak *atomic.Int32, key string, er
 		<-ctx.Done()
 	}
 	if l.stalled(ctx) {
-		return errStalled
+		return ErrStalled
 	}
 	hung := errors.Is(context.Cause(ctx), errTimeout)
 	if hung {

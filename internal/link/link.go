@@ -71,7 +71,7 @@ func (l *Link) Errors() uint64 { return l.errors.Load() }
 
 // Read reads records, after replaying any invalidation that is owed to them.
 func (l *Link) Read(keys []string) ([]store.Snapshot, error) {
-	return inChunks(context.Background(), l, keys, func(ctx context.Context, keys []string) ([]store.Snapshot, error) {
+	return bothTries(l, keys, func(ctx context.Context, keys []string) ([]store.Snapshot, error) {
 		if err := l.admit(ctx, len(keys), func(i int) string { return keys[i] }); err != nil {
 			return nil, err
 		}
@@ -79,19 +79,29 @@ func (l *Link) Read(keys []string) ([]store.Snapshot, error) {
 	})
 }
 
-// Apply takes steps, after replaying any invalidation that is owed to their keys.
+// Apply takes steps that grant no lease, after replaying any invalidation that
+// is owed to their keys.
 func (l *Link) Apply(steps []store.Step) ([]store.Result, error) {
-	return l.ApplyContext(context.Background(), steps)
+	return bothTries(l, steps, l.admitAndApply)
 }
 
-// ApplyContext is Apply for a caller who may give up.
+// Acquire is Apply for steps that ask for leases. After ErrStalled the caller
+// may try again by ApplyContext, with new tokens: the first try could yet land
+// after an invalidation, and would give a revoked token its permit back.
+func (l *Link) Acquire(steps []store.Step) ([]store.Result, error) {
+	return firstTry(l, steps, l.admitAndApply)
+}
+
+// ApplyContext is one try at any steps, for a caller who may give up.
 func (l *Link) ApplyContext(ctx context.Context, steps []store.Step) ([]store.Result, error) {
-	return inChunks(ctx, l, steps, func(ctx context.Context, steps []store.Step) ([]store.Result, error) {
-		if err := l.admit(ctx, len(steps), func(i int) string { return steps[i].Key }); err != nil {
-			return nil, err
-		}
-		return l.apply(ctx, steps)
-	})
+	return inChunks(ctx, l, steps, l.admitAndApply)
+}
+
+func (l *Link) admitAndApply(ctx context.Context, steps []store.Step) ([]store.Result, error) {
+	if err := l.admit(ctx, len(steps), func(i int) string { return steps[i].Key }); err != nil {
+		return nil, err
+	}
+	return l.apply(ctx, steps)
 }
 
 // Renew takes steps even while the breaker is open. Nobody waits for a

@@ -15,12 +15,12 @@ const chunk = 1000
 var (
 	errTimeout = errors.New("no answer within StoreTimeout")
 
-	// errStalled ends the first try of a call that may have a second.
-	errStalled = fmt.Errorf("%w", errTimeout)
+	// ErrStalled ends the first try of a call that deserves a second; see [Link.stalled].
+	ErrStalled = fmt.Errorf("%w", errTimeout)
 )
 
 // window is a timeout that is shared by the calls that begin at about the same
-// time. A timer for each would be a tenth of the cost of a busy cache's misses.
+// time. It spares a busy cache three timers for each miss.
 type window struct {
 	ctx    context.Context
 	cancel context.CancelFunc // never needed, as the timer soon fires
@@ -32,7 +32,7 @@ func (l *Link) timeout() context.Context {
 	w, now := l.window.Load(), time.Now()
 	if w == nil || now.After(w.closes) {
 		w = &window{closes: now.Add(l.Timeout / 100)}
-		w.ctx, w.cancel = context.WithDeadlineCause(context.Background(), now.Add(l.Timeout), errStalled)
+		w.ctx, w.cancel = context.WithDeadlineCause(context.Background(), now.Add(l.Timeout), ErrStalled)
 		l.window.Store(w)
 	}
 	return w.ctx
@@ -42,7 +42,7 @@ func (l *Link) timeout() context.Context {
 // timeout: it was paused, or a herd has so filled its run queue that the reply
 // lay unread. To go on without the store then would add loads when they hurt most.
 func (l *Link) stalled(ctx context.Context) bool {
-	if context.Cause(ctx) != errStalled { //nolint:errorlint // never wrapped
+	if !errors.Is(context.Cause(ctx), ErrStalled) {
 		return false
 	}
 	runtime.Gosched() // a timer jumps the queue, so go to the back of it
@@ -50,24 +50,30 @@ func (l *Link) stalled(ctx context.Context) bool {
 	return time.Since(deadline) > l.Timeout/10
 }
 
-// timed makes a call under a timeout. If no caller's context bounds it, and the
-// process stalled, it is made once more; the store's contract allows for that.
-func timed[T, R any](ctx context.Context, l *Link, items []T, call func(context.Context, []T) ([]R, error)) ([]R, error) {
-	if ctx == context.Background() {
-		if results, err := call(l.timeout(), items); err != errStalled { //nolint:errorlint // never wrapped
-			return results, err
-		}
+// firstTry makes a call that no caller's context bounds. It may fail with ErrStalled.
+func firstTry[T, R any](l *Link, items []T, call func(context.Context, []T) ([]R, error)) ([]R, error) {
+	if len(items) == 0 || len(items) > chunk {
+		return inChunks(context.Background(), l, items, call)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
-	defer cancel()
-	return call(ctx, items)
+	return call(l.timeout(), items)
 }
 
-// inChunks makes one timed call for each chunk of items.
+// bothTries is firstTry, and the same call once more if the process stalled.
+func bothTries[T, R any](l *Link, items []T, call func(context.Context, []T) ([]R, error)) ([]R, error) {
+	results, err := firstTry(l, items, call)
+	if errors.Is(err, ErrStalled) {
+		return inChunks(context.Background(), l, items, call)
+	}
+	return results, err
+}
+
+// inChunks makes one call, with its own timeout, for each chunk of items.
 func inChunks[T, R any](ctx context.Context, l *Link, items []T, call func(context.Context, []T) ([]R, error)) ([]R, error) {
 	var all []R
 	for part := range slices.Chunk(items, chunk) {
-		results, err := timed(ctx, l, part, call)
+		ctx, cancel := context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
+		results, err := call(ctx, part)
+		cancel()
 		if err != nil || len(part) == len(items) {
 			return results, err
 		}

@@ -15,10 +15,11 @@
 // Up to four instances share a memstore, or one has no store. The script has
 // reads of every kind, some with deadlines or cancelled; Set and the four
 // invalidations; restarts, crashes, partitions and evictions. Loaders are slow,
-// fail, panic, outlive LoadTimeout and read other keys. Store calls are delayed,
-// refused, dropped, applied twice, applied with the reply lost, or applied after
-// their timeout. Notices are delayed, duplicated and dropped, with or without a
-// warning, or the store has none. Only the cache's public API is used.
+// fail, panic, outlive LoadTimeout and read other keys. Store calls are
+// delayed, refused, dropped, applied twice, applied with the reply lost,
+// applied after their timeout, or given up late by a stalled process. Notices
+// are delayed, duplicated and dropped, with or without a warning, or the store
+// has none. Only the cache's public API is used.
 //
 // # What is checked
 //

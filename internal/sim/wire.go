@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/herdless/herdless/internal/link"
 	"github.com/herdless/herdless/store"
 )
 
@@ -28,6 +29,7 @@ const (
 	twice     fault = "applied twice"
 	replyLost fault = "applied, but its reply is lost"
 	overdue   fault = "applied after its timeout"
+	stalled   fault = "given up late, by a stalled process"
 )
 
 // wire is one instance's way to the backend, and the place where calls go
@@ -72,6 +74,16 @@ func carry[R any](ctx context.Context, w *wire, arrive func() (R, error)) (reply
 	switch f {
 	case refused:
 		return reply, errRefused
+	case stalled:
+		delay := pick(w.dice, 0, storeTimeout+w.dice.upTo(600*ms, 10*ms))
+		w.strays.Go(func() {
+			time.Sleep(delay)
+			_, _ = arrive()
+		})
+		if <-ctx.Done(); errors.Is(context.Cause(ctx), link.ErrStalled) {
+			time.Sleep(storeTimeout / 8)
+		}
+		return reply, ctx.Err()
 	case overdue:
 		delay := storeTimeout + w.dice.upTo(300*ms, 10*ms)
 		w.strays.Go(func() {
@@ -113,7 +125,7 @@ func (w *wire) draw() fault {
 	if !w.dice.percent(w.FaultyCalls) {
 		return healthy
 	}
-	f := pick(w.dice, slow, slow, refused, dropped, twice, replyLost, overdue)
+	f := pick(w.dice, slow, slow, refused, dropped, twice, replyLost, overdue, stalled)
 	w.note(w.on, nil, "    a store call is %s", f)
 	return f
 }
