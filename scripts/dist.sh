@@ -41,6 +41,18 @@ trap 'rm -rf "$stage"' EXIT
 trap 'exit 130' INT TERM
 mkdir "$stage/out"
 
+# licences prints the notices of Go and of each module in the command.
+licences() {
+	{
+		echo "Go $(go env GOROOT)"
+		go -C "$root" list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/herdless | sort -u
+	} | while read -r module dir; do
+		for file in "$dir"/LICEN[CS]E* "$dir"/COPYING* "$dir"/NOTICE*; do
+			[ ! -f "$file" ] || printf '== %s: %s\n\n%s\n\n' "$module" "${file##*/}" "$(cat "$file")"
+		done
+	done
+}
+
 for platform in $platforms; do
 	os=${platform%/*} arch=${platform#*/}
 	name=herdless_${version}_${os}_$arch
@@ -48,6 +60,7 @@ for platform in $platforms; do
 	cp -R "$root/LICENSE" "$root/README.md" "$root/docs" "$stage/$name/"
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go -C "$root" build -trimpath -o "$stage/$name/" \
 		-ldflags "-s -w -X github.com/herdless/herdless/internal/cli.stampedVersion=$version" ./cmd/herdless
+	(export CGO_ENABLED=0 GOOS="$os" GOARCH="$arch" && licences >"$stage/$name/THIRD-PARTY.txt")
 	if [ "$os" = windows ]; then
 		(cd "$stage" && zip -qr "out/$name.zip" "$name")
 	else
