@@ -1,5 +1,5 @@
-# Programs that the targets install for themselves.
-export PATH := $(CURDIR)/.tools/bin:$(PATH)
+# Programs that the targets install for themselves. Debian puts some in sbin.
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 
 # Each package that names a Cache compiles its generic code again, so test and
 # lint use the same flags, and share one build. The largest dependencies compile
@@ -13,10 +13,12 @@ test lint: export GOFLAGS += -race -gcflags=all=-dwarf=false \
 test lint cross: export GOGC = 400
 GO_TEST = go test -race -vet=off -exec 'env -u GOGC'
 
-.PHONY: test lint cross bench dist
+.PHONY: servers test lint cross bench dist
 
-test: ## Run every test under the race detector, against real servers.
-	@scripts/need.sh redis-server memcached postgresql chromium
+servers: ## Install the programs that the tests run.
+	@scripts/need.sh redis-server memcached postgresql chromium varnish nginx wrk
+
+test: servers ## Run every test under the race detector, against real servers.
 	$(GO_TEST) ./...
 	cd bench && $(GO_TEST) ./...
 

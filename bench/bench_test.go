@@ -9,11 +9,13 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/herdless/herdless/internal/testserver"
 )
 
 func TestMain(m *testing.M) {
+	storeTimeout = time.Minute
 	playRole()
 	os.Exit(m.Run())
 }
@@ -28,6 +30,10 @@ func TestRowsReachTheirVerdicts(t *testing.T) {
 			t.Parallel()
 			for _, program := range r.needs {
 				testserver.Binary(t, program)
+			}
+			if strings.HasPrefix(r.name, "proxy") {
+				testserver.Binary(t, varnish.program)
+				testserver.Binary(t, nginx.program)
 			}
 			var text strings.Builder
 			out := &report{w: &text}
@@ -83,7 +89,7 @@ func TestProxyHerdAsksTheOriginOnce(t *testing.T) {
 }
 
 func TestBehaviourUnderFaults(t *testing.T) {
-	if o := slowLoader(t, quick, herdlessFleet); o.loads != 1 || o.failed != 0 {
+	if o := slowLoader(t, size{divisor: 4}, herdlessFleet); o.loads != 1 || o.failed != 0 { // 3s outlasts a lease
 		t.Errorf("slow loader: %v", o)
 	}
 	if o := failingLoader(t, quick, herdlessFleet); o.failed != 30 {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dtm-labs/rockscache"
 	"github.com/go-redis/cache/v9"
 	"github.com/maypok86/otter/v2"
 	"github.com/redis/go-redis/v9"
@@ -40,7 +41,7 @@ var (
 	pooledCache     = fleetPeer{"go-redis/cache", openPooledCache}
 	pipelinedCache  = fleetPeer{"go-redis/cache, AutoPipeline", openPipelinedCache}
 	everyFleetCache = []fleetPeer{
-		herdlessFleet, sharedAside, aside, {"Lock and poll", openLockAndPoll},
+		herdlessFleet, sharedAside, aside, {"rockscache", openRockscache}, {"Lock and poll", openLockAndPoll},
 		pooledCache, {"otter + Redis", openOtterOnRedis}, {"sturdyc + Redis", openSturdycOnRedis},
 	}
 )
@@ -57,8 +58,12 @@ func newStore(tb testing.TB, addr string) *redisstore.Store {
 	return s
 }
 
+// storeTimeout is the default in every measurement. The tests lengthen it, so
+// that a busy machine cannot change their counts.
+var storeTimeout time.Duration
+
 func openHerdless(tb testing.TB, addr string, load loader) instance {
-	c := newHerdless(tb, herdless.Config[string, string]{Load: load, Store: newStore(tb, addr)})
+	c := newHerdless(tb, herdless.Config[string, string]{Load: load, Store: newStore(tb, addr), StoreTimeout: storeTimeout})
 	return instance{c.Get, func(ctx context.Context, key string) error { return c.Invalidate(ctx, key) }}
 }
 
@@ -87,6 +92,17 @@ func shared(get loader) loader {
 			return "", ctx.Err()
 		}
 	}
+}
+
+// openRockscache asks for strong consistency. By default it serves a deleted
+// value once more, on purpose.
+func openRockscache(tb testing.TB, addr string, load loader) instance {
+	options := rockscache.NewDefaultOptions()
+	options.StrongConsistency = true
+	c := rockscache.NewClient(newClient(tb, addr), options)
+	return instance{func(ctx context.Context, key string) (string, error) {
+		return c.Fetch2(ctx, key, ttl, func() (string, error) { return load(ctx, key) })
+	}, c.TagAsDeleted2}
 }
 
 func openPooledCache(tb testing.TB, addr string, load loader) instance {

@@ -96,7 +96,7 @@ func (f *fleet) herd(tb testing.TB, callers int) herd {
 }
 
 func herdCells(h samples[herd]) []string {
-	return []string{whole(h.median(loadsOf)), tenths(h.median(lateness)), whole(h.median(commandsOf))}
+	return []string{whole(h.most(loadsOf)), tenths(h.median(lateness)), whole(h.median(commandsOf))}
 }
 
 func herdRow(tb testing.TB, s size, out *report) {
@@ -108,7 +108,7 @@ func herdRow(tb testing.TB, s size, out *report) {
 	herds := inTurns(4*s.rounds-3, fleets, func(f *fleet) herd { return f.herd(tb, callers) })
 
 	work := fmt.Sprintf("Herd of %d × %d", instances, callers)
-	out.table(work+", 75ms loader", "Cache", "Loads", "p99 above the load time, ms", "Redis commands")
+	out.table(work+", 75ms loader", "Cache", "Most loads", "p99 above the load time, ms", "Redis commands")
 	defer out.end()
 	for i, p := range everyFleetCache {
 		out.line(append([]string{p.name}, herdCells(herds[i])...)...)
@@ -123,14 +123,12 @@ func bigHerdRow(tb testing.TB, s size, out *report) {
 	crowds := []int{17, 170}
 	herds := inTurns(s.rounds, crowds, func(callers int) herd { return big.herd(tb, callers) })
 
-	out.table("Ten times the herd, Herdless", "Instances × callers", "Loads", "p99 above the load time, ms", "Redis commands")
+	out.table("Ten times the herd, Herdless", "Instances × callers", "Most loads", "p99 above the load time, ms", "Redis commands")
 	defer out.end()
 	most := 0.0
 	for i, callers := range crowds {
 		out.line(append([]string{fmt.Sprintf("%d × %d", len(big.instances), callers)}, herdCells(herds[i])...)...)
-		for _, round := range herds[i] {
-			most = max(most, round.loads)
-		}
+		most = max(most, herds[i].most(loadsOf))
 	}
 	out.target("Ten times the herd", "1 load in every round", whole(most), most == 1)
 	out.atMost("Ten times the herd: commands", herds[1].median(commandsOf)/herds[0].median(commandsOf), 1.5, "those for a tenth of the callers")

@@ -105,6 +105,7 @@ var featuredHerdless = localPeer{"Herdless with everything on", func(tb testing.
 	return readHerdless(newHerdless(tb, herdless.Config[string, string]{
 		Load: load, MaxEntries: capacity,
 		Store:        newStore(tb, testserver.Redis(tb).Addr),
+		StoreTimeout: storeTimeout,
 		Tags:         func(key, _ string) []string { return []string{"shelf:" + key[len(key)-1:]} },
 		RefreshAhead: &herdless.RefreshAhead[string]{},
 	}))

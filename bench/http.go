@@ -84,6 +84,7 @@ func proxyHitRow(tb testing.TB, s size, out *report) {
 	defer out.end()
 	ours, plain := results[0].median(perCPUSecond), results[1].median(perCPUSecond)
 	out.atLeast("Proxy hits a CPU-second", ours/plain, 0.85, "bare net/http")
+	out.atLeast("Proxy hits a CPU-second", ours/results[2].median(perCPUSecond), 0.85, "bare net/http with the same heap ballast")
 	for i, p := range proxies {
 		rate := results[i].median(perCPUSecond)
 		out.line(p.name, whole(rate), times(rate/plain), whole(results[i].median(func(h hits) float64 { return h.perSecond })))

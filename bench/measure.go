@@ -33,6 +33,13 @@ func (s samples[T]) median(of func(T) float64) float64 {
 	return quantile(figures, 0.5)
 }
 
+func (s samples[T]) most(of func(T) float64) (most float64) {
+	for _, sample := range s {
+		most = max(most, of(sample))
+	}
+	return most
+}
+
 func itself(x float64) float64 { return x }
 
 func quantile(figures []float64, q float64) float64 {

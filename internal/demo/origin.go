@@ -92,7 +92,7 @@ type origin struct {
 	queries []span // by arrival
 	open    int
 	over    bool // the mode has ended
-	peak    int // the most that were open since takePeak
+	peak    int  // the most that were open since takePeak
 }
 
 func newOrigin(db *database, loadTime time.Duration, outage span) *origin {
