@@ -15,7 +15,7 @@ const (
 	// Otter hears of an entry's first reads, which tell it from one that is read
 	// once, and of at most one in forwardRate after that.
 	forwardedReads = 4
-	forwardRate    = 32
+	forwardRate    = 256
 
 	// Each eviction has otter hear of this many more. So it knows the most when
 	// it has the most to decide, and the cost stays small beside that of the misses.
