@@ -15,7 +15,8 @@ import (
 
 const (
 	// Calls that find this many trips under way wait, and share the next one.
-	busyTrips = 4
+	// Reads gain more from sharing than scripts do, so they wait sooner.
+	busyTrips, busyForReads = 4, 2
 	// After this wait they get a trip of their own, so that neither a stuck
 	// connection nor a distant server holds them up,
 	tripPatience = 2 * time.Millisecond
@@ -92,7 +93,7 @@ func (p *pipe) do(ctx context.Context, c *call) error {
 // The caller holds p.mu.
 func (p *pipe) dispatch() {
 	switch {
-	case p.trips < busyTrips:
+	case p.trips < busyForReads, p.trips < busyTrips && len(p.queue[0].keys) == 0:
 		p.trips++
 		go p.serve(true)
 	case p.timer == nil:
