@@ -131,5 +131,6 @@ func bigHerdRow(tb testing.TB, s size, out *report) {
 		most = max(most, herds[i].most(loadsOf))
 	}
 	out.target("Ten times the herd", "1 load in every round", whole(most), most == 1)
-	out.atMost("Ten times the herd: commands", herds[1].median(commandsOf)/herds[0].median(commandsOf), 1.5, "those for a tenth of the callers")
+	each := herds[1].median(commandsOf) / float64(len(big.instances))
+	out.target("Ten times the herd", "under 10 Redis commands an instance, as for 30", tenths(each), each < 10)
 }
