@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,32 +23,38 @@ var (
 // window is a timeout that is shared by the calls that begin at about the same
 // time. It spares a busy cache three timers for each miss.
 type window struct {
-	ctx    context.Context
+	context.Context
 	cancel context.CancelFunc // never needed, as the timer soon fires
-	closes time.Time          // to further calls
+
+	opened time.Time
+	keptUp atomic.Bool // the process was on time halfway through
 }
 
 // timeout returns a context that ends after at least 99% of Timeout.
 func (l *Link) timeout() context.Context {
-	w, now := l.window.Load(), time.Now()
-	if w == nil || now.After(w.closes) {
-		w = &window{closes: now.Add(l.Timeout / 100)}
-		w.ctx, w.cancel = context.WithDeadlineCause(context.Background(), now.Add(l.Timeout), ErrStalled)
-		l.window.Store(w)
+	now := time.Now()
+	if w := l.window.Load(); w != nil && now.Sub(w.opened) <= l.Timeout/100 {
+		return w
 	}
-	return w.ctx
+	w := &window{opened: now}
+	w.Context, w.cancel = context.WithDeadlineCause(context.Background(), now.Add(l.Timeout), ErrStalled)
+	time.AfterFunc(l.Timeout/2, func() { w.keptUp.Store(l.onTime(now.Add(l.Timeout / 2))) })
+	l.window.Store(w)
+	return w
 }
 
-// stalled reports whether this process, and not the store, is to blame for a
-// timeout: it was paused, or a herd has so filled its run queue that the reply
-// lay unread. To go on without the store then would add loads when they hurt most.
+// onTime reports whether a goroutine that was due to run gets its turn soon after.
+func (l *Link) onTime(due time.Time) bool {
+	runtime.Gosched() // a timer jumps the run queue, so go to the back of it
+	return time.Since(due) <= l.Timeout/10
+}
+
+// stalled reports whether this process, and not the store, may be to blame for a
+// timeout: it was paused, or a herd had so filled its run queue that the call got
+// no turn. To go on without the store then would add loads when they hurt most.
 func (l *Link) stalled(ctx context.Context) bool {
-	if !errors.Is(context.Cause(ctx), ErrStalled) {
-		return false
-	}
-	runtime.Gosched() // a timer jumps the queue, so go to the back of it
-	deadline, _ := ctx.Deadline()
-	return time.Since(deadline) > l.Timeout/10
+	w, ok := ctx.(*window)
+	return ok && w.Err() != nil && (!w.keptUp.Load() || !l.onTime(w.opened.Add(l.Timeout)))
 }
 
 // firstTry makes a call that no caller's context bounds. It may fail with ErrStalled.
