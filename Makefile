@@ -15,8 +15,9 @@ GO_TEST = go test -race -vet=off -exec 'env -u GOGC'
 
 .PHONY: servers test lint cross bench dist
 
+# Varnish and nginx are left to CI, as their packages start public services.
 servers: ## Install the programs that the tests run.
-	@scripts/need.sh redis-server memcached postgresql chromium varnish nginx wrk
+	@scripts/need.sh redis-server memcached postgresql chromium wrk $(if $(CI),varnish nginx)
 
 test: servers ## Run every test under the race detector, against real servers.
 	$(GO_TEST) ./...

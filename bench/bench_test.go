@@ -31,15 +31,24 @@ func TestRowsReachTheirVerdicts(t *testing.T) {
 			for _, program := range r.needs {
 				testserver.Binary(t, program)
 			}
-			if strings.HasPrefix(r.name, "proxy") {
-				testserver.Binary(t, varnish.program)
-				testserver.Binary(t, nginx.program)
-			}
 			var text strings.Builder
 			out := &report{w: &text}
 			r.run(t, quick, out)
 			if len(out.targets) == 0 && !strings.Contains(text.String(), "Skipped") {
 				t.Errorf("no verdict in:\n%s", &text)
+			}
+		})
+	}
+}
+
+// The rows go on without a missing peer, which CI must not.
+func TestPeerProxiesStart(t *testing.T) {
+	for _, peer := range []proxyPeer{varnish, nginx} {
+		t.Run(peer.name, func(t *testing.T) {
+			testserver.Binary(t, peer.program)
+			origin := newSite(t)
+			if h := startProxies(t, &report{w: io.Discard}, origin.addr, peer)[0].herd(t, origin, "/cold", 1); h.requests != 1 {
+				t.Errorf("%v origin requests", h.requests)
 			}
 		})
 	}
