@@ -9,7 +9,7 @@ func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause err
 	sb.vouched, sb.word = true, c.noWord(now) // there is nobody to ask
 	f.setStandby(sb)
 	f.token = 0
-	stage, backoff := sb.stage(now), c.failures[f.key].during(now)
+	stage, backoff, reloads := sb.stage(now), c.failures[f.key].during(now), f.reloads
 	if f.kind == checking {
 		if stage == spent {
 			sb.entry = nil
@@ -29,7 +29,7 @@ func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause err
 	case backoff != nil:
 		c.landNow(f, outcome[K, V]{err: backoff, ofLoad: true})
 		return stepLanded
-	case stage == reserve && req.cause == CauseMiss && !req.reloads:
+	case stage == reserve && req.cause == CauseMiss && !reloads:
 		// The stale value takes the place of the fallback. The load still runs
 		// behind it, or a long outage would leave it stale for the whole window.
 		defer c.refresh(*req, []due[K]{{key: f.key, loaded: sb.entry.Loaded, cause: CauseStale, storeErr: cause}})
@@ -45,7 +45,7 @@ func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause err
 func (c *Cache[K, V]) waitTimedOut(f *flight[K, V], cause error) step {
 	c.stats.waitTimeouts.Add(1)
 	c.mu.Lock()
-	covered := f.standby.stage(c.local.Now()) <= reserve && !f.group.req.reloads
+	covered := f.standby.stage(c.local.Now()) <= reserve && !f.reloads
 	c.mu.Unlock()
 	if c.cfg.OnWaitTimeout == FallbackLoad && !covered {
 		return c.loadAlone(f)

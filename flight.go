@@ -38,6 +38,7 @@ type flight[K comparable, V any] struct {
 	preview     *preview[V]   // what its loader has given to Offer
 	news        chan struct{} // closed by the next news; nil if nobody has asked
 	toldStandby bool          // a standby has been news
+	reloads     bool          // a Reload has boarded, so no stale value can stand in for a fallback
 	void        bool          // the key was invalidated after the flight began
 	lost        bool          // a renewal found its lease gone
 	since       local.Epoch   // in which its latest read or load began
@@ -157,6 +158,7 @@ func (c *Cache[K, V]) allFlights() iter.Seq[*flight[K, V]] {
 // admit takes a caller on board. It needs mu.
 func (f *flight[K, V]) admit(req *request[K, V]) {
 	f.waiters++
+	f.reloads = f.reloads || req.reloads
 	req.scope.waitFor(f)
 	if rank := req.rank(); rank > f.rank {
 		if f.rank = rank; f.phase == PhaseQueued {

@@ -47,8 +47,7 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 		return l, won, nil
 	}
 
-	asked := c.local.Now()
-	results, err := c.acquire(asking, steps)
+	results, asked, err := c.acquire(asking, steps)
 	now := c.local.Now()
 	for i, result := range results {
 		switch f := asking[i]; {
@@ -88,11 +87,12 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 }
 
 // acquire takes the flights' Acquire steps. If the process stalled it asks once
-// more, and takes the first try's leases for orphans.
-func (c *Cache[K, V]) acquire(flights []*flight[K, V], steps []store.Step) ([]store.Result, error) {
-	results, err := c.link.Acquire(steps)
-	if !errors.Is(err, link.ErrStalled) {
-		return results, err
+// more, and takes the first try's leases for orphans. It returns when the last
+// try began.
+func (c *Cache[K, V]) acquire(flights []*flight[K, V], steps []store.Step) (results []store.Result, asked instant, err error) {
+	asked = c.local.Now()
+	if results, err = c.link.Acquire(steps); !errors.Is(err, link.ErrStalled) {
+		return results, asked, err
 	}
 	c.mu.Lock()
 	for i, f := range flights {
@@ -100,7 +100,9 @@ func (c *Cache[K, V]) acquire(flights []*flight[K, V], steps []store.Step) ([]st
 		steps[i].Token = f.token
 	}
 	c.mu.Unlock()
-	return c.link.ApplyContext(context.Background(), steps)
+	asked = c.local.Now()
+	results, err = c.link.ApplyContext(context.Background(), steps)
+	return results, asked, err
 }
 
 func (c *Cache[K, V]) startRenewing(l *leases[K, V]) {

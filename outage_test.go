@@ -107,6 +107,36 @@ func TestStalledProcessStillLoadsUnderTheLease(t *testing.T) {
 	}
 }
 
+func TestStallDoesNotLengthenABackoff(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(0), &wire{Store: s}
+		stallOn(w, store.Acquire, false)
+		o.set(0, errOrigin)
+		is(t, get(t.Context(), open(t, o.config(w)), "k").err, errOrigin)
+		o.set(0, nil)
+		time.Sleep(101 * ms)
+		get(t.Context(), open(t, o.config(s)), "k").is(t, "k#2", 0)
+	})
+}
+
+func TestReloadWaitsOutMaxWaitOnce(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(0)
+		cfg := o.config(s)
+		cfg.StaleWhileRevalidate, cfg.MaxWait = time.Hour, time.Second
+		holder, c := open(t, cfg), open(t, cfg)
+		get(t.Context(), holder, "k")
+		time.Sleep(2 * time.Minute)
+		o.set(20*time.Second, nil)
+		start(t.Context(), holder, "k")
+		start(t.Context(), c, "k")
+		o.set(0, nil)
+		began := time.Now()
+		e, err := c.Reload(t.Context(), "k", 0)
+		reply{e, err, time.Since(began)}.is(t, "k#3", time.Second)
+	})
+}
+
 func TestLateFirstTryDoesNotRestoreARevokedLease(t *testing.T) {
 	withStore(t, func(t *testing.T, s store.Store) {
 		o, w := newOrigin(time.Second), &wire{Store: s}

@@ -106,6 +106,9 @@ func (c *Cache[K, V]) conclude(req *request[K, V], r *read[K, V]) {
 		return
 	case r.flight.kind == checking:
 		r.checked, r.storeErr = true, out.err
+		if req.rejects(out.entry) && c.canLoad(req) {
+			return
+		}
 		if s := stageOf(out.entry, c.local.Now()); req.takes(s) || req.peek && s <= reserve {
 			c.serve(req, r, out.entry, out.source, s != fresh)
 		} else if out.err != nil && !c.canLoad(req) {
