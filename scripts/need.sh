@@ -5,6 +5,7 @@ set -u
 
 have() {
 	case $1 in
+	libc6-dev) echo '#include <stdlib.h>' | gcc -E - ;;
 	postgresql) command -v initdb || ls /usr/lib/postgresql/*/bin/initdb ;;
 	redis-server) command -v "${HERDLESS_REDIS_SERVER:-redis-server}" ;;
 	varnish) PATH=$PATH:/usr/sbin command -v varnishd ;;
