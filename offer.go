@@ -9,7 +9,8 @@ import "context"
 // returns is kept, and given to other instances, to GetMany and to Warm.
 //
 // Only the first Offer counts. It does nothing outside a loader, with a value
-// of another type than the loader's or a nil interface, and in a call of LoadMany with several keys.
+// of another type than the loader's or a nil interface, and in a call of
+// LoadMany with several keys.
 func Offer[V any](ctx context.Context, value V) {
 	if loader, ok := ctx.Value(offerKey{}).(offerer); ok {
 		loader.offer(value)
