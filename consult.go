@@ -85,7 +85,7 @@ func (c *Cache[K, V]) beginLook(g *group[K, V]) {
 
 func (c *Cache[K, V]) withoutStore(f *flight[K, V]) step {
 	if (f.base == nil || c.local.Now() >= f.base.Until()) && c.denies(f.key) {
-		return c.landFiltered(f)
+		return c.landFiltered(f, word{})
 	}
 	if f.mode = alone; f.kind == bypassing {
 		f.mode = unkept
@@ -138,7 +138,7 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 	case current(s.note) && s.note.Kind == payload.Failed && !req.unprotected:
 		return c.shareFailure(f, s, waited)
 	case !held && s.result == nil && s.Announced.IsZero() && c.denies(f.key):
-		return c.landFiltered(f)
+		return c.landFiltered(f, out.word)
 	case f.kind == bypassing, held && req.unprotected, f.voidRounds >= maxVoidRounds, f.refusals >= maxRefusals:
 		f.mode = unkept
 	case held:

@@ -66,9 +66,9 @@ func (c *Cache[K, V]) denies(key K) bool { return c.filter != nil && c.filter.De
 
 // landFiltered answers "not found" for a key that the filter denies. That is
 // not kept: the key may be announced at any moment, and a flood must leave no trace.
-func (c *Cache[K, V]) landFiltered(f *flight[K, V]) step {
+func (c *Cache[K, V]) landFiltered(f *flight[K, V], checked word) step {
 	c.stats.filtered.Add(1)
 	absent := &entry[K, V]{Key: f.key, Times: local.Times{Loaded: never}, Terms: c.termsOf(Lifetime{}, true)}
-	c.landNow(f, outcome[K, V]{entry: absent, source: FromLocal})
+	c.landNow(f, outcome[K, V]{entry: absent, source: FromLocal, word: checked})
 	return stepLanded
 }

@@ -41,6 +41,7 @@ type flight[K comparable, V any] struct {
 	reloads     bool          // a Reload has boarded, so no stale value can stand in for a fallback
 	void        bool          // the key was invalidated after the flight began
 	lost        bool          // a renewal found its lease gone
+	renewed     word          // of the latest renewal that found it there
 	since       local.Epoch   // in which its latest read or load began
 	token       store.Token   // of the lease that it holds or is asking for
 	disowned    bool          // that lease is for the taking by this instance

@@ -134,6 +134,7 @@ func (c *Cache[K, V]) renew(l *leases[K, V]) {
 	c.mu.Unlock()
 	l.mu.Unlock()
 
+	asked := word{c.local.Now(), c.local.Epoch()}
 	results, err := c.link.Renew(steps)
 	if err != nil {
 		return // two more tries come before the lease lapses
@@ -146,6 +147,12 @@ func (c *Cache[K, V]) renew(l *leases[K, V]) {
 		// After stop, the lease may be gone because it was committed.
 		if results[i].Status == store.Lost && !l.stopped {
 			f.lost, f.standby = true, standby[K, V]{}
+		}
+		if results[i].Status == store.Done && asked.at > f.renewed.at {
+			f.renewed = asked
+			if f.preview != nil {
+				f.tell() // callers who came too late for it may have it now
+			}
 		}
 	}
 }

@@ -8,6 +8,9 @@ import "context"
 // as a stream. The lease is held until the loader returns, and only what it
 // returns is kept, and given to other instances, to GetMany and to Warm.
 //
+// A caller who comes more than LocalTTL into the load waits for the lease's next
+// renewal or, if the value has tags or there is no lease, for the load's end.
+//
 // Only the first Offer counts. It does nothing outside a loader, with a value
 // of another type than the loader's or a nil interface, and in a call of
 // LoadMany with several keys.
@@ -50,15 +53,17 @@ func (ctx *loaderContext[K, V]) offer(offered any) {
 	}
 }
 
-// takePreview answers a read with its flight's preview, unless that was
-// invalidated by a tag before the caller came.
+// takePreview answers a read with its flight's preview, unless that was, or may
+// have been, invalidated before the caller came.
 func (c *Cache[K, V]) takePreview(req *request[K, V], r *read[K, V]) bool {
 	c.mu.Lock()
 	p := r.flight.preview
 	voidFrom := c.tags.FirstAfter(p.word.epoch, p.tags)
+	renewed := r.flight.renewed
+	tagged := len(p.tags) > 0 || len(r.flight.group.req.tags) > 0
 	c.mu.Unlock()
-	// Renewals show that the key has not been invalidated, but say nothing of tags.
-	unsure := len(p.tags) > 0 && !c.reaches(p.word, req)
+	// A renewal shows that the key has not been invalidated, but says nothing of tags.
+	unsure := !c.reaches(p.word, req) && (tagged || renewed.epoch == 0 || !c.reaches(renewed, req))
 	if req.batch || !req.counted() || unsure || voidFrom != 0 && req.epoch >= voidFrom {
 		return false
 	}

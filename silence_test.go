@@ -5,6 +5,7 @@ package herdless_test
 import (
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
 	"strconv"
 	"sync/atomic"
@@ -336,6 +337,56 @@ func TestLateCallerDoesNotTakeAnOfferWhoseTagMayBeInvalid(t *testing.T) {
 		f.must(err)
 		f.must(a.InvalidateTags(t.Context(), "t"))
 		time.Sleep(100 * ms)
+		f.want(b, 1)
+	})
+}
+
+func TestLateCallerTakesAnOfferOnlyWhileTheStoreConfirmsItsLoad(t *testing.T) {
+	const renewal = 200 * ms
+	for _, tc := range []struct {
+		name       string
+		opts       []herdless.Option
+		invalidate func(context.Context, *herdless.Cache[string, int]) error
+		want       int
+		within     time.Duration
+	}{
+		{"undisturbed", nil, func(context.Context, *herdless.Cache[string, int]) error { return nil }, -1, renewal},
+		{"key", nil, func(ctx context.Context, c *herdless.Cache[string, int]) error { return c.Invalidate(ctx, "k") }, 1, time.Second},
+		{"tag of the call", []herdless.Option{herdless.WithTags("t")},
+			func(ctx context.Context, c *herdless.Cache[string, int]) error { return c.InvalidateTags(ctx, "t") }, 1, time.Second},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			inSilence(t, func(t *testing.T, f *silentFleet) {
+				cfg := intConfig{TTL: time.Hour, LocalTTL: 50 * ms, LeaseTTL: 3 * renewal}
+				a, b := f.start(cfg), f.start(cfg)
+				_, err := b.GetOrLoad(t.Context(), "k", func(ctx context.Context) (int, error) {
+					herdless.Offer(ctx, -1)
+					time.Sleep(time.Second)
+					return -2, nil
+				}, tc.opts...)
+				f.must(err)
+				f.must(tc.invalidate(t.Context(), a))
+				time.Sleep(100 * ms)
+				began := time.Now()
+				f.want(b, tc.want)
+				if waited := time.Since(began); waited > tc.within {
+					t.Errorf("waited %v, want at most %v", waited, tc.within)
+				}
+			})
+		})
+	}
+}
+
+func TestLateCallerDoesNotShareADenialFromBeforeAnAnnouncement(t *testing.T) {
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		noKeys := func(context.Context) iter.Seq2[string, error] { return func(func(string, error) bool) {} }
+		cfg := intConfig{TTL: time.Hour, LocalTTL: herdless.Off, Filter: &herdless.Filter[string]{Keys: noKeys, Capacity: 10}}
+		a, b := f.start(cfg), f.start(cfg)
+		time.Sleep(ms) // the filters are built
+		f.readReply.Store(int64(20 * ms))
+		go b.Get(t.Context(), "k")
+		time.Sleep(5 * ms)
+		f.must(a.Invalidate(t.Context(), "k"))
 		f.want(b, 1)
 	})
 }
