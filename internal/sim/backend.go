@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -18,10 +19,16 @@ const cacheName = "sim"
 type sabotage int
 
 const (
-	intact     sabotage = iota
-	noFence             // a commit succeeds without its lease
-	noRenewal           // a renewal succeeds, and moves nothing
-	noTagCheck          // a read finds a tag's mark even after its deletion
+	intact         sabotage = iota
+	noFence                 // a commit succeeds without its lease
+	noRenewal               // a renewal succeeds, and moves nothing
+	noTagCheck              // a read finds a tag's mark even after its deletion
+	noAnnouncement          // a write leaves no announcement in the store
+	noFilter                // the filter is given every key
+	noOffer                 // a loader's offer goes nowhere
+	noVersion               // every release has the same Config.Version
+	noCoexistence           // a commit removes the values of other releases
+	noSharedDelete          // a deletion spares the values of other releases
 )
 
 // backend is the far end of every wire: the memstore, and a record of what
@@ -78,6 +85,9 @@ func (b *backend) step(from string, step store.Step) store.Result {
 	if step.Op == store.Renew && b.sabotage == noRenewal {
 		return store.Result{Status: store.Done}
 	}
+	if b.sabotage == noAnnouncement {
+		step.Announce = 0
+	}
 	take := func(step store.Step) store.Result {
 		results, _ := b.mem.Apply(context.Background(), store.Batch{Cache: cacheName, From: from, Steps: []store.Step{step}})
 		return results[0]
@@ -95,7 +105,28 @@ func (b *backend) step(from string, step store.Step) store.Result {
 		b.silent = false
 		return take(step)
 	}
+	if step.Op == store.Commit && result.Status == store.Done && b.sabotage == noCoexistence {
+		step.Value.ID = step.Token
+		b.rewrite(step.Key, []store.Value{step.Value})
+	}
+	if step.Op == store.Delete && b.sabotage == noSharedDelete && len(was.Values) > 1 {
+		b.rewrite(step.Key, was.Values[1:])
+	}
 	return result
+}
+
+// rewrite leaves a record with just these values, and tells nobody. It needs busy.
+func (b *backend) rewrite(key string, values []store.Value) {
+	steps, newest := []store.Step{{Op: store.Delete, Key: key}}, store.Token(0)
+	for _, v := range slices.Backward(values) {
+		steps = append(steps,
+			store.Step{Op: store.Acquire, Key: key, Token: v.ID, Seen: newest, TTL: ms},
+			store.Step{Op: store.Commit, Key: key, Token: v.ID, Value: v})
+		newest = v.ID
+	}
+	b.silent = true
+	_, _ = b.mem.Apply(context.Background(), store.Batch{Cache: cacheName, Steps: steps})
+	b.silent = false
 }
 
 func (b *backend) clear(on *instance, w *write, s store.Sweep) (string, error) {
@@ -119,14 +150,15 @@ func (b *backend) evict(storeKey string) {
 	b.silent = false
 }
 
-// noteUpset records an upset to one record, or to all if the key is empty.
+// noteUpset records an upset to one record, or to all if the key is empty. One
+// that is no instance's doing is an eviction.
 func (h *history) noteUpset(on *instance, storeKey, format string, args ...any) {
 	key, isEntry := keys.AsEntry(storeKey)
 	if !isEntry {
 		key = ""
 	}
 	h.note(on, func(m moment) {
-		h.upsets = append(h.upsets, &upset{span: span{m, m}, key: key, tagged: storeKey != "" && !isEntry})
+		h.upsets = append(h.upsets, &upset{span: span{m, m}, key: key, tagged: storeKey != "" && !isEntry, eviction: on == nil})
 	}, format, args...)
 }
 

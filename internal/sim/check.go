@@ -10,6 +10,7 @@ import (
 func (f *fleet) check() {
 	for _, key := range allKeys {
 		f.checkOneLoad(key)
+		f.checkFilterStops(key)
 	}
 	for _, c := range f.calls {
 		if c.end.before(c.on.crashed) {
@@ -35,6 +36,11 @@ func (f *fleet) versionsOf(key string) (versions []*version) {
 		}
 	}
 	return versions
+}
+
+// versionsFor returns those of a key's versions that an instance's release made.
+func (f *fleet) versionsFor(in *instance, key string) []*version {
+	return slices.DeleteFunc(f.versionsOf(key), func(v *version) bool { return v.on.release != in.release })
 }
 
 // upsetsOf counts the upsets to a key between two times.

@@ -3,24 +3,27 @@ package sim
 // What callers may get: P2, P6, and no answer out of thin air.
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/herdless/herdless"
 )
 
 func (f *fleet) checkCall(c *call) {
 	f.checkBudget(c)
+	f.checkOfferIsPrompt(c)
 	for _, a := range c.answers {
 		switch v := f.version(a.value); {
 		case a.err != nil:
 			f.checkError(c, a)
 		case a.absent:
 			f.checkAbsence(c, a)
+		case a.value < 0:
+			f.checkOffered(c, a)
 		case v == nil || v.key != a.key || v.kind != present || c.end.at < v.loaded:
 			f.violate("answer", "%v got %v, which nothing had produced", c, a)
+		case v.on.release != c.on.release:
+			f.violate("P8", "%v got %v, of another Version", c, a)
 		default:
 			if broken := f.forbids(c, a, v); broken != nil {
 				f.violate(broken.promise, "%v got %v: %s", c, a, broken.text)
@@ -29,14 +32,19 @@ func (f *fleet) checkCall(c *call) {
 	}
 }
 
-// checkAbsence looks for a load to account for an absence, which has no id.
+// checkAbsence looks for a load or a filter to account for an absence, which has no id.
 func (f *fleet) checkAbsence(c *call, a answer) {
 	broken := &violation{"answer", "no load had found it absent"}
-	for _, v := range f.versionsOf(a.key) {
+	for _, v := range f.versionsFor(c.on, a.key) {
 		if v.kind == absent && v.load.end.before(c.end) {
 			if broken = f.forbids(c, a, v); broken == nil {
 				return
 			}
+		}
+	}
+	if f.omits(c, a.key) {
+		if broken = f.forbidsDenial(c, a.key); broken == nil {
+			return
 		}
 	}
 	f.violate(broken.promise, "%v got %v: %s", c, a, broken.text)
@@ -58,7 +66,7 @@ func (f *fleet) forbids(c *call, a answer, v *version) *violation {
 // removed is P2.
 func (f *fleet) removed(w *write, c *call, a answer, v *version) bool {
 	earlier := v.load != nil && v.load.begin.before(w.begin) || v.set != nil && v.set.end.before(w.begin)
-	if !earlier || !w.end.before(c.begin) || errors.Is(w.err, herdless.ErrClosed) {
+	if !earlier || !w.end.before(c.begin) || w.refused() {
 		return false
 	}
 	names := []string{v.key}
@@ -93,10 +101,8 @@ func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
 	if !w.acknowledged() {
 		return false
 	}
-	for _, h := range w.heard {
-		if h.by == c.on && slices.Contains(names, h.name) && h.before(c.begin) {
-			return true
-		}
+	if w.heardBy(c, names) {
+		return true
 	}
 	// P8: local copies are served past LocalTTL if the store fails, which to a
 	// caller includes not answering by its deadline.
@@ -112,13 +118,7 @@ func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
 			listening = false
 		}
 	}
-	trust := max(f.LocalTTL, 0)
-	if f.LocalTTL == 0 {
-		if trust = time.Second; listening {
-			trust = time.Minute
-		}
-	}
-	return c.begin.at > w.end.at+trust
+	return c.begin.at > w.end.at+f.trust(listening)
 }
 
 // tooOld is P6: it says what is wrong with a version's age, if anything.
@@ -160,7 +160,7 @@ func (f *fleet) mayServeStale(c *call, key string) bool {
 
 // loadFailed reports whether a load's failure, or its backoff, can reach a call.
 func (f *fleet) loadFailed(c *call, key string) bool {
-	return slices.ContainsFunc(f.versionsOf(key), func(v *version) bool {
+	return slices.ContainsFunc(f.versionsFor(c.on, key), func(v *version) bool {
 		return v.load != nil && (v.kind >= failed || !v.load.finished()) && v.load.over() <= c.end.at
 	})
 }

@@ -20,8 +20,15 @@ func (f *fleet) checkOneLoad(key string) {
 				f.violate("P1", "%s is loaded at %v while the load at %v runs", key, second.begin, first.begin)
 			}
 		}
-		if i > 0 && f.repeats(second, versions[i-1]) {
-			f.violate("P1", "%s is loaded at %v though the store has v%d", key, second.begin, versions[i-1].id)
+		// Releases share the lease, but each has a value of its own.
+		for _, last := range slices.Backward(versions[:i]) {
+			if last.on.release != v.on.release {
+				continue
+			}
+			if f.repeats(second, last) {
+				f.violate("P1", "%s is loaded at %v though the store has v%d", key, second.begin, last.id)
+			}
+			break
 		}
 	}
 }
@@ -51,7 +58,7 @@ func (f *fleet) exempt(l *load, key string) bool {
 	case f.voidRounds(key, l) >= 2:
 		return true
 	}
-	return slices.ContainsFunc(f.versionsOf(key), func(v *version) bool {
+	return slices.ContainsFunc(f.versionsFor(l.on, key), func(v *version) bool {
 		unshared := v.kind == present && (v.unkept || v.unencodable)
 		return unshared && v.loaded <= to && v.expires()+2*f.tripTime() >= from
 	})
@@ -89,10 +96,10 @@ func (f *fleet) repeats(l *load, last *version) bool {
 	return true
 }
 
-// making returns the load or Set that made a version, and where it ran.
-func (v *version) making() (span, *instance) {
+// making returns the span of the load or Set that made a version.
+func (v *version) making() span {
 	if v.set != nil {
-		return v.set.span, v.set.on
+		return v.set.span
 	}
-	return v.load.span, v.load.on
+	return v.load.span
 }

@@ -38,19 +38,19 @@ func (f *fleet) checkError(c *call, a answer) {
 	// P6: within StaleIfError, the value takes the place of these errors.
 	covered := is(herdless.ErrLoadFailed) || is(herdless.ErrWaitTimeout) ||
 		is(context.DeadlineExceeded) && c.length() > 2*f.tripTime()
-	if v := f.standby(c, c.end.at); covered && v != nil {
+	if v := f.standby(c, c.end.at, (*version).staleIfError); covered && v != nil {
 		f.violate("P6", "%v got %v, though v%d could be served", c, a, v.id)
 	}
 }
 
 // standby returns the value that a lone read is sure to have at hand, if it has
-// to fall back on one at the given time.
-func (f *fleet) standby(c *call, at time.Duration) (last *version) {
+// to fall back on one at the given time, up to a window after its TTL.
+func (f *fleet) standby(c *call, at time.Duration, window func(*version) time.Duration) (last *version) {
 	if len(c.keys) > 1 || c.inside != nil || c.method == "Warm" || !f.Store && f.MaxEntries < len(allKeys) {
 		return nil
 	}
-	for _, v := range f.versionsOf(c.keys[0]) {
-		if s, _ := v.making(); s.begin.at > at {
+	for _, v := range f.versionsFor(c.on, c.keys[0]) {
+		if v.making().begin.at > at {
 			break
 		}
 		switch {
@@ -61,7 +61,7 @@ func (f *fleet) standby(c *call, at time.Duration) (last *version) {
 		}
 	}
 	if last == nil || last.kind != present || last.load == nil || !last.load.finished() ||
-		last.loaded+f.tripTime() >= c.begin.at || at+f.tripTime() >= last.expires()+last.life.StaleIfError ||
+		last.loaded+f.tripTime() >= c.begin.at || at+f.tripTime() >= last.expires()+window(last) ||
 		!f.undisturbed(last.key, last.load.asked()-f.tripTime(), at) {
 		return nil
 	}
@@ -100,7 +100,7 @@ func (f *fleet) checkBudget(c *call) {
 		return
 	}
 	if limit := c.begin.at + f.StaleWait + 3*f.tripTime(); f.StaleWait != herdless.Off && c.method != "Reload" && c.end.at > limit {
-		if v := f.standby(c, limit); v != nil {
+		if v := f.standby(c, limit, (*version).staleIfError); v != nil {
 			f.violate("P6", "%v waited past StaleWait, though v%d could be served", c, v.id)
 		}
 	}
@@ -117,10 +117,13 @@ func (f *fleet) dueBy(c *call) time.Duration {
 		return never.at
 	}
 	lag := f.lag()
-	from, limit := c.begin.at, c.begin.at+lag
+	from, joinBy, limit := c.begin.at, c.begin.at+lag, c.begin.at+lag
 	for _, v := range f.versionsOf(key) {
-		if l := v.load; l != nil && l.over()+f.tripTime() >= c.begin.at && l.begin.at <= c.begin.at+lag {
+		if l := v.load; l != nil && l.over()+f.tripTime() >= c.begin.at && l.begin.at <= joinBy {
 			from, limit = min(from, l.asked()), max(limit, l.over()+lag)
+			if l.on.release != c.on.release { // its result is of no use, so another load follows
+				joinBy = limit
+			}
 		}
 	}
 	// A lease that was orphaned by an earlier fault may still be in the way.

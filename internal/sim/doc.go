@@ -15,8 +15,10 @@
 // Up to four instances share a memstore, or one has no store. The script has
 // reads of every kind, some with deadlines or cancelled; Set and the four
 // invalidations; restarts, crashes, partitions and evictions. Loaders are slow,
-// fail, panic, outlive LoadTimeout and read other keys. Store calls are
-// delayed, refused, dropped, applied twice, applied with the reply lost,
+// fail, panic, outlive LoadTimeout, read other keys and call Offer. Instances
+// may differ in Version, and have a filter whose builds are slow or fail.
+//
+// Store calls are delayed, refused, dropped, applied twice, applied with the reply lost,
 // applied after their timeout, or given up late by a stalled process. Notices
 // are delayed, duplicated and dropped, with or without a warning, or the store
 // has none. Only the cache's public API is used.
@@ -27,13 +29,19 @@
 //   - P2: no read gets what an invalidation removed before the read began.
 //   - P6: no value outlives its lifetime, and stale values are served when, and
 //     only when, their windows say so.
+//   - P8: a Version gets only its own values and failures, and reloads none of
+//     them because of another. P1 and P2 hold across Versions.
 //   - P9: MaxLoads and MaxBatch hold, and no loader waits for itself.
+//   - P11: a key is denied only if a build that is young enough lacks it, no tier
+//     has it and nobody announced it. Such a key is not loaded.
 //   - P12: Close leaves no goroutine, flight or lease, and every record expires.
+//   - A loader's first Offer answers its own instance's lone reads at once, and
+//     no others. It is not kept, and P2 holds for it.
 //   - Every answer is that of a load or a Set of its key, or an error with a
 //     cause in the history, and comes within its budget.
 //
 // An exception to a promise counts only if the history shows its cause, at the
 // right key and time. A fifth of the seeds are calm, as are two keys of every
 // seed: nothing is done to them that would be an exception. The tests also break
-// the write fence, the renewal and the tag check, to see the checker object.
+// one mechanism at a time, to see the checker object.
 package sim

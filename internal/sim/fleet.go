@@ -13,15 +13,16 @@ import (
 type fleet struct {
 	plan
 	*history
-	seed    uint64
-	dice    *dice // for what is decided during the run
-	backend *backend
-	seats   []atomic.Pointer[instance]
-	strays  tasks // loaders, late calls and late notices
+	seed     uint64
+	sabotage sabotage
+	dice     *dice // for what is decided during the run
+	backend  *backend
+	seats    []atomic.Pointer[instance]
+	strays   tasks // loaders, late calls and late notices
 }
 
 func newFleet(seed uint64, s sabotage) *fleet {
-	f := &fleet{plan: newPlan(newDice(seed, 1)), history: &history{}, seed: seed, dice: newDice(seed, 2)}
+	f := &fleet{plan: newPlan(newDice(seed, 1)), history: &history{}, seed: seed, sabotage: s, dice: newDice(seed, 2)}
 	f.backend = &backend{
 		history: f.history, sabotage: s, mem: memstore.New(),
 		marks: map[string]store.Mark{}, revoked: map[string][]time.Duration{},

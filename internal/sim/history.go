@@ -64,6 +64,7 @@ type load struct {
 	trigger  *call // whose context values it has; nil for refresh-ahead
 	previous int   // the version that Previous gave it, or zero
 	yields   []span
+	offer    span   // its first call of Offer
 	cutShort moment // when it saw its context end
 }
 
@@ -71,6 +72,7 @@ type load struct {
 type version struct {
 	id     int
 	key    string
+	on     *instance
 	load   *load  // or nil
 	set    *write // or nil
 	kind   versionKind
@@ -93,6 +95,8 @@ const (
 )
 
 func (v *version) expires() time.Duration { return v.loaded + v.life.TTL }
+
+func (v *version) staleIfError() time.Duration { return v.life.StaleIfError }
 
 func (v *version) staleWindow() time.Duration {
 	return max(v.life.StaleWhileRevalidate, v.life.StaleIfError)
@@ -121,6 +125,8 @@ type upset struct {
 	span
 	key    string // empty for many keys
 	tagged bool   // only those that can have tags
+
+	eviction bool
 }
 
 type line struct {
@@ -216,6 +222,8 @@ func (a answer) String() string {
 		return fmt.Sprintf("%s: %s", a.key, text)
 	case a.absent:
 		return a.key + " absent"
+	case a.value < 0:
+		return fmt.Sprintf("%s=the offer of v%d", a.key, -a.value)
 	case a.hasEntry:
 		return fmt.Sprintf("%s=v%d age=%v stale=%v", a.key, a.value, a.age, a.stale)
 	default:

@@ -11,12 +11,13 @@ import (
 // instance is one Cache, from New to Close.
 type instance struct {
 	*fleet
-	label string
-	cache *herdless.Cache[string, int]
-	wire  *wire
-	radio *radio // nil without notices
-	ready chan struct{}
-	name  string // as the store knows it; guarded by backend.busy
+	label   string
+	release string // its Config.Version
+	cache   *herdless.Cache[string, int]
+	wire    *wire
+	radio   *radio // nil without notices
+	ready   chan struct{}
+	name    string // as the store knows it; guarded by backend.busy
 
 	// Guarded by history.mu.
 	closing  span
@@ -24,16 +25,17 @@ type instance struct {
 	crashed  moment        // nothing that it does from then on counts
 	troubles []span        // in which the store failed it, or was taken to be down
 	gaps     []span        // from Deaf to Listening
+	builds   []*build
 }
 
 func (f *fleet) newInstance() *instance {
 	in := &instance{fleet: f, closing: span{never, never}, aborted: never.at, crashed: never, ready: make(chan struct{})}
 	defer close(in.ready)
-	in.wire = &wire{fleet: f, on: in}
+	in.wire, in.release = &wire{fleet: f, on: in}, pick(f.dice, f.Releases...)
 	f.note(in, func(moment) {
 		in.label = string(rune('A' + len(f.instances)))
 		f.instances = append(f.instances, in)
-	}, "starts")
+	}, "starts, with Version %q", in.release)
 
 	cfg := in.config()
 	switch {
@@ -60,6 +62,13 @@ func (in *instance) config() herdless.Config[string, int] {
 		LocalTTL: s.LocalTTL, LeaseTTL: s.LeaseTTL, LoadTimeout: s.LoadTimeout, MaxWait: s.MaxWait,
 		StoreTimeout: storeTimeout, OnWaitTimeout: s.OnWaitTimeout, OnStoreDown: s.OnStoreDown,
 		Hooks: herdless.Hooks{Load: passCause}, Logger: slog.New(slog.DiscardHandler),
+	}
+	if in.sabotage != noVersion {
+		cfg.Version = in.release
+	}
+	if s.Rebuild > 0 {
+		// At this rate, no run meets a false positive.
+		cfg.Filter = &herdless.Filter[string]{Keys: in.listKeys, Capacity: 100, FalsePositiveRate: 1e-9, Rebuild: s.Rebuild}
 	}
 	if s.Load {
 		cfg.Load = func(ctx context.Context, key string) (int, error) { return in.loadOne(ctx, key, nil) }

@@ -47,6 +47,9 @@ func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]i
 	if in.dice.percent(in.FailingLoads / 4) {
 		took = in.LoadTimeout + in.dice.upTo(200*ms, 100*ms)
 	}
+	if in.dice.percent(in.Offers) {
+		in.offerAfter(ctx, pick(in.dice, 0, 0, in.dice.upTo(took+10*ms, 10*ms)), versions[0])
+	}
 	var err error
 	if in.dice.percent(30) { // a loader that ignores its context
 		time.Sleep(took)
@@ -79,7 +82,7 @@ func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]i
 }
 
 func (in *instance) beginLoad(ctx context.Context, keys, tags []string) (*load, []*version) {
-	l := &load{on: in, keys: slices.Clone(keys), cutShort: never}
+	l := &load{on: in, keys: slices.Clone(keys), offer: span{never, never}, cutShort: never}
 	l.trigger, _ = ctx.Value(callKey{}).(*call)
 	l.cause, _ = ctx.Value(causeKey{}).(herdless.Cause)
 	if previous, ok := herdless.Previous[int](ctx); ok {
@@ -133,16 +136,16 @@ func (in *instance) readInside(ctx context.Context, l *load) {
 	in.locked(func() { l.yields = append(l.yields, c.span) })
 }
 
-func (f *fleet) newVersion(key string, tags []string) *version {
-	v := &version{key: key, tags: tags}
+func (in *instance) newVersion(key string, tags []string) *version {
+	v := &version{key: key, on: in, tags: tags}
 	if isCalm(key) {
 		return v
 	}
-	if f.LateTags && f.dice.percent(80) {
-		v.late = []string{pick(f.dice, allTags...)}
+	if in.LateTags && in.dice.percent(80) {
+		v.late = []string{pick(in.dice, allTags...)}
 	}
-	if f.dice.percent(f.UnsharedLoads) {
-		v.unkept = f.dice.percent(50)
+	if in.dice.percent(in.UnsharedLoads) {
+		v.unkept = in.dice.percent(50)
 		v.unencodable = !v.unkept
 	}
 	return v
@@ -161,7 +164,9 @@ func (f *fleet) lifetime(_ string, id int, life herdless.Lifetime) herdless.Life
 }
 
 func (f *fleet) lateTags(_ string, id int) (tags []string) {
-	f.locked(func() { tags = f.version(id).late })
+	if id != secondOffer {
+		f.locked(func() { tags = f.version(max(id, -id)).late })
+	}
 	return tags
 }
 

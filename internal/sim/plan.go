@@ -67,7 +67,7 @@ func some(d *dice, names []string) (chosen []string) {
 // settings are the plain fields of every instance's Config.
 type settings struct {
 	TTL, StaleWhileRevalidate, StaleIfError, StaleWait, NotFoundTTL time.Duration
-	LocalTTL, LeaseTTL, LoadTimeout, MaxWait                        time.Duration
+	LocalTTL, LeaseTTL, LoadTimeout, MaxWait, Rebuild               time.Duration
 	Jitter, Beta                                                    float64
 	MaxLoads, MaxBatch, MaxEntries                                  int
 	OnWaitTimeout, OnStoreDown                                      herdless.Fallback
@@ -79,8 +79,8 @@ type settings struct {
 type weather struct {
 	Latency time.Duration // of a healthy call, each way
 
-	FailingLoads, NestedLoads, UnsharedLoads, Unprotected int
-	Writes, FaultyCalls, LostNotices, LateNotices         int
+	FailingLoads, NestedLoads, UnsharedLoads, Unprotected, Offers int
+	Writes, FaultyCalls, LostNotices, LateNotices                 int
 
 	Clears, Evictions, Partitions, Gaps, Restarts bool
 }
@@ -89,6 +89,7 @@ type weather struct {
 type plan struct {
 	Instances      int
 	Store, Notices bool
+	Releases       []string // the values of Config.Version to choose from
 	settings
 	weather
 }
@@ -130,6 +131,8 @@ func newPlan(d *dice) plan {
 			Unprotected: p.Unprotected, Writes: p.Writes, Clears: p.Clears,
 		}
 	}
+	p.Offers, p.Rebuild = pick(d, 0, 0, 60), pick(d, 0, 0, 0, 0, 200*ms, time.Second)
+	p.Releases = []string{"", "2"}[:pick(d, 1, 1, 2)]
 	return p
 }
 
@@ -164,6 +167,26 @@ func (p *plan) maxWait() time.Duration {
 		return p.MaxWait
 	}
 	return p.LoadTimeout + 2*p.LeaseTTL
+}
+
+// trust is how long a copy may be served without asking the store.
+func (p *plan) trust(listening bool) time.Duration {
+	switch {
+	case p.LocalTTL != 0:
+		return max(p.LocalTTL, 0)
+	case listening:
+		return time.Minute
+	default:
+		return time.Second
+	}
+}
+
+// leastTrust is how long a copy is sure to be trusted. A gap ends that at once.
+func (p *plan) leastTrust() time.Duration {
+	if p.Gaps || p.Partitions {
+		return 0
+	}
+	return p.trust(p.Notices)
 }
 
 // capped reports whether a load may have to queue for a slot.

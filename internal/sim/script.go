@@ -241,7 +241,18 @@ func (in *instance) write(ctx context.Context, w *write, tags []string, opts []h
 // acknowledged reports whether the write reached the store. A Set whose value
 // cannot be shared has an error, and has removed the old value all the same.
 func (w *write) acknowledged() bool {
-	return !errors.Is(w.err, herdless.ErrStoreUnavailable) && !errors.Is(w.err, herdless.ErrClosed)
+	return !errors.Is(w.err, herdless.ErrStoreUnavailable) && !w.refused()
+}
+
+// refused reports whether the write did nothing, even on its own instance.
+func (w *write) refused() bool { return errors.Is(w.err, herdless.ErrClosed) }
+
+// heardBy reports whether a call began after its instance had the write's
+// notice of one of the names.
+func (w *write) heardBy(c *call, names []string) bool {
+	return slices.ContainsFunc(w.heard, func(h hearing) bool {
+		return h.by == c.on && slices.Contains(names, h.name) && h.before(c.begin)
+	})
 }
 
 func (w *write) String() string { return fmt.Sprintf("%s%v%v", w.method, w.names, w.begin) }

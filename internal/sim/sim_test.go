@@ -62,6 +62,12 @@ func TestCheckerCatchesABrokenMechanism(t *testing.T) {
 		{"write fence", noFence, "P2"},
 		{"renewal", noRenewal, "P1"},
 		{"tag check", noTagCheck, "P2"},
+		{"announcement", noAnnouncement, "P11"},
+		{"filter", noFilter, "P11"},
+		{"offer", noOffer, "Offer"},
+		{"version", noVersion, "P8"},
+		{"a value for each version", noCoexistence, "P1"},
+		{"invalidation of every version", noSharedDelete, "P2"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			// Several catches show that it takes no lucky seed.
