@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"reflect"
+	"slices"
 
 	"github.com/herdless/herdless/internal/jsoncheck"
 	"github.com/herdless/herdless/internal/keys"
@@ -18,7 +20,12 @@ type Codec[V any] interface {
 	Unmarshal([]byte) (V, error)
 }
 
-func defaultCodec[V any]() (Codec[V], error) {
+// JSON returns the codec that always uses encoding/json, for string and []byte
+// too. Unlike the default codec it is not checked: New accepts any value type,
+// and nothing warns of what JSON loses.
+func JSON[V any]() Codec[V] { return jsonCodec[V]{} }
+
+func defaultCodec[V any](cache string, log *slog.Logger) (Codec[V], error) {
 	if codec, ok := any(stringCodec{}).(Codec[V]); ok {
 		return codec, nil
 	}
@@ -28,12 +35,23 @@ func defaultCodec[V any]() (Codec[V], error) {
 	if err := jsoncheck.Check(reflect.TypeFor[V]()); err != nil {
 		return nil, fmt.Errorf("herdless: Config.Codec is needed, as JSON cannot carry the value type: %w", err)
 	}
-	return jsonCodec[V]{}, nil
+	return jsonCodec[V]{jsoncheck.NewSampler(reflect.TypeFor[V](), log.With(slog.String("cache", cache)))}, nil
 }
 
-type jsonCodec[V any] struct{}
+// samplerOf returns what checks a codec's values. Only the default JSON codec has one.
+func samplerOf[V any](codec Codec[V]) *jsoncheck.Sampler {
+	c, _ := codec.(jsonCodec[V])
+	return c.sampler
+}
 
-func (jsonCodec[V]) Marshal(v V) ([]byte, error) { return json.Marshal(v) }
+type jsonCodec[V any] struct{ sampler *jsoncheck.Sampler }
+
+func (c jsonCodec[V]) Marshal(v V) ([]byte, error) {
+	if c.sampler == nil {
+		return jsoncheck.Marshal(v)
+	}
+	return c.sampler.Marshal(v)
+}
 
 func (jsonCodec[V]) Unmarshal(data []byte) (V, error) {
 	var v V
@@ -48,8 +66,10 @@ func (stringCodec) Unmarshal(data []byte) (string, error) { return string(data),
 
 type bytesCodec struct{}
 
-func (bytesCodec) Marshal(b []byte) ([]byte, error)      { return b, nil }
-func (bytesCodec) Unmarshal(data []byte) ([]byte, error) { return bytes.Clone(data), nil }
+func (bytesCodec) Marshal(b []byte) ([]byte, error) { return b, nil }
+
+// Unmarshal leaves no spare capacity, which two callers' appends would share.
+func (bytesCodec) Unmarshal(data []byte) ([]byte, error) { return slices.Clip(bytes.Clone(data)), nil }
 
 // storeKey checks a key, and returns the key of its record if there is a store.
 func (c *Cache[K, V]) storeKey(key K) (string, error) {

@@ -55,7 +55,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 			return nil, fmt.Errorf("herdless: the key type cannot be used with Config.Store: %w", err)
 		}
 		if cfg.Codec == nil {
-			if cfg.Codec, err = defaultCodec[V](); err != nil {
+			if cfg.Codec, err = defaultCodec[V](cfg.Name, cfg.Logger); err != nil {
 				return nil, err
 			}
 		}
@@ -119,6 +119,7 @@ func (c *Cache[K, V]) Close(ctx context.Context) error {
 
 	spare := context.AfterFunc(ctx, c.abort)
 	c.work.Wait()
+	samplerOf(c.cfg.Codec).Close(c.aborted)
 	spare()
 	c.abort()
 	for _, timer := range c.timers {

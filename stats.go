@@ -28,6 +28,7 @@ type Stats struct {
 	Takeovers    uint64 // lapsed leases that this instance took over
 	Voided       uint64 // results not kept: they were invalidated, or their lease was lost
 	Unshared     uint64 // values too large for the store, or not encodable
+	Changed      uint64 // sampled values that the default codec did not bring back the same
 	Fallbacks    uint64 // keys loaded under FallbackLoad
 	WaitTimeouts uint64 // flights for which MaxWait ran out
 	Overloads    uint64 // flights that ended with ErrOverloaded
@@ -109,6 +110,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		}
 	}
 	s.Loads = n.loads.Load()
+	s.Changed = samplerOf(c.cfg.Codec).Changed()
 	if c.link != nil {
 		s.HasStore, s.StoreDown, s.StoreErrors, s.Unsent = true, c.link.Down(), c.link.Errors(), c.link.Unsent()
 	}

@@ -1,5 +1,7 @@
-// Package jsoncheck finds the types that encoding/json plainly cannot carry
-// there and back.
+// Package jsoncheck keeps encoding/json from changing a value unnoticed. Check
+// refuses the types that it plainly cannot carry there and back, Marshal calls
+// the marshalers that it would miss, and a Sampler finds what is still lost by
+// decoding real values again.
 package jsoncheck
 
 import (
@@ -11,6 +13,8 @@ import (
 )
 
 var (
+	jsonMarshaler   = reflect.TypeFor[json.Marshaler]()
+	textMarshaler   = reflect.TypeFor[encoding.TextMarshaler]()
 	jsonUnmarshaler = reflect.TypeFor[json.Unmarshaler]()
 	textUnmarshaler = reflect.TypeFor[encoding.TextUnmarshaler]()
 )
@@ -118,3 +122,7 @@ func structural(t reflect.Type) bool {
 }
 
 func implements(t, iface reflect.Type) bool { return reflect.PointerTo(t).Implements(iface) }
+
+func decodesItself(t reflect.Type) bool {
+	return implements(t, jsonUnmarshaler) || implements(t, textUnmarshaler)
+}
