@@ -6,14 +6,14 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 # in half the time without inlining, and SQLite's translated C is several times
 # slower with pointer checks.
 large = -dwarf=false -l -d=checkptr=0
-test lint: export GOFLAGS += -race -gcflags=all=-dwarf=false \
+test guard lint: export GOFLAGS += -race -gcflags=all=-dwarf=false \
 	'-gcflags=modernc.org/...=$(large)' '-gcflags=github.com/redis/...=$(large)' '-gcflags=github.com/jackc/...=$(large)'
 
 # The compiler spends a third of its time collecting garbage at the default.
-test lint cross: export GOGC = 400
+test guard lint cross: export GOGC = 400
 GO_TEST = go test -race -vet=off -exec 'env -u GOGC'
 
-.PHONY: servers test lint cross bench dist
+.PHONY: servers test guard lint cross bench dist
 
 # Varnish and nginx are left to CI, as their packages start public services.
 servers: ## Install the programs that the tests run.
@@ -22,6 +22,9 @@ servers: ## Install the programs that the tests run.
 test: servers ## Run every test under the race detector, against real servers.
 	$(GO_TEST) ./...
 	cd bench && $(GO_TEST) ./...
+
+guard: servers ## Of those, run only the tests that compare the tree with each release.
+	$(GO_TEST) ./internal/rig/release
 
 lint: ## Build, vet and lint all code, tests included.
 	@scripts/linter.sh

@@ -20,22 +20,17 @@ import (
 // patience bounds every wait for a server. It is long for busy machines.
 const patience = 30 * time.Second
 
-// Binary returns the path of a program. Without the program the test is
-// skipped, or fails if CI or HERDLESS_REQUIRE_SERVERS is set.
+// Binary returns the path of a program. Without the program it calls Missing.
 func Binary(tb testing.TB, name string) string {
 	tb.Helper()
 	if !canSignal {
 		tb.Skipf("tests against %s need a Unix system", name)
 	}
 	path, err := exec.LookPath(name)
-	if err == nil {
-		return path
+	if err != nil {
+		Missing(tb, name, "install it, or run make test")
 	}
-	if os.Getenv("CI") != "" || os.Getenv("HERDLESS_REQUIRE_SERVERS") != "" {
-		tb.Fatalf("install %s: this test may not be skipped here", name)
-	}
-	skip(tb, name)
-	return ""
+	return path
 }
 
 // Spec says how to run a server.

@@ -8,20 +8,25 @@ import (
 	"testing"
 )
 
-var announced sync.Map // the programs whose absence has been announced
+var announced sync.Map // the needs whose absence has been announced
 
-// skip skips a test for want of a program, and says so once. Without -v, go
-// test hides all that a passing package prints, so the line goes around it.
-func skip(tb testing.TB, program string) {
+// Missing ends a test that lacks what it needs. The test fails if CI or
+// HERDLESS_REQUIRE_SERVERS is set, and is otherwise skipped.
+func Missing(tb testing.TB, need, remedy string) {
 	tb.Helper()
-	if _, again := announced.LoadOrStore(program, true); !again && !testing.Verbose() {
+	if os.Getenv("CI") != "" || os.Getenv("HERDLESS_REQUIRE_SERVERS") != "" {
+		tb.Fatalf("this test needs %s, and may not be skipped here; %s", need, remedy)
+	}
+	// Without -v, go test hides all that a passing package prints, so the line
+	// goes around it.
+	if _, again := announced.LoadOrStore(need, true); !again && !testing.Verbose() {
 		if out := usersOutput(); out != nil {
 			dir, _ := os.Getwd()
-			fmt.Fprintf(out, "skip\t%s: the tests that need %s; install it, or run make test\n", filepath.Base(dir), program)
+			fmt.Fprintf(out, "skip\t%s: the tests that need %s; %s\n", filepath.Base(dir), need, remedy)
 			_ = out.Close()
 		}
 	}
-	tb.Skipf("install %s to run this test", program)
+	tb.Skipf("this test needs %s; %s", need, remedy)
 }
 
 // usersOutput opens the standard error of the go command, or else the terminal.

@@ -1,0 +1,169 @@
+package release_test
+
+// Checking out and building the releases and the tree.
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/herdless/herdless/internal/rig/release"
+	"github.com/herdless/herdless/internal/testserver"
+)
+
+// version is the source of a release, or the working tree.
+type version struct{ name, dir string }
+
+var (
+	tree   = version{name: "tree"}
+	binDir string
+)
+
+func TestMain(m *testing.M) {
+	var err error
+	if tree.dir, err = filepath.Abs("../../.."); err != nil {
+		log.Fatal(err)
+	}
+	if binDir, err = os.MkdirTemp("", "herdless-release-"); err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(binDir)
+	// Under the race detector, each program would otherwise sleep as it exits.
+	os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")
+	m.Run()
+}
+
+// eachRelease runs a subtest for each release.
+func eachRelease(t *testing.T, test func(t *testing.T, released version)) {
+	t.Parallel()
+	once(t, "depend on the tree", dependOnTree)
+	for _, commit := range release.Commits {
+		t.Run(commit[:7], func(t *testing.T) {
+			if _, err := output(tree.dir, "git", "cat-file", "-e", commit); err != nil {
+				testserver.Missing(t, "the git history of release "+commit[:7], "run them in a full clone")
+			}
+			dir := once(t, commit, func() (string, error) { return checkOut(commit) })
+			test(t, version{commit[:7], dir})
+		})
+	}
+}
+
+// dependOnTree lists every directory of the tree. The go command cannot see what
+// the tests build, and would otherwise repeat a cached pass after a change.
+func dependOnTree() (string, error) {
+	return "", filepath.WalkDir(tree.dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != tree.dir && strings.HasPrefix(entry.Name(), ".") {
+			return filepath.SkipDir
+		}
+		return err
+	})
+}
+
+// checkOut returns a directory with the commit's files. It is the same on every
+// run, because Go's build cache goes by path.
+func checkOut(commit string) (string, error) {
+	parent := filepath.Join(tree.dir, ".tools", "releases")
+	dir := filepath.Join(parent, commit)
+	if _, err := os.Stat(dir); err == nil {
+		return dir, nil
+	}
+	if err := os.MkdirAll(parent, 0o777); err != nil {
+		return "", err
+	}
+	partial, err := os.MkdirTemp(parent, "partial-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(partial)
+	archive := filepath.Join(binDir, commit+".tar")
+	if _, err := output(tree.dir, "git", "archive", "-o", archive, commit); err != nil {
+		return "", err
+	}
+	if _, err := output(partial, "tar", "-xf", archive); err != nil {
+		return "", err
+	}
+	return dir, os.Rename(partial, dir)
+}
+
+// command returns the path of this version's herdless command.
+func (v version) command(t *testing.T) string {
+	return build(t, "herdless-"+v.name, v.dir, "./cmd/herdless")
+}
+
+// service returns the path of the tree's ./service, built with this version's library.
+func (v version) service(t *testing.T) string {
+	files, _ := filepath.Glob(filepath.Join(tree.dir, "internal/rig/release/service/*.go"))
+	return build(t, "service-"+v.name, v.dir, files...)
+}
+
+// build compiles a program in the module at dir. It inherits GOFLAGS, so under
+// make test the dependencies are compiled already.
+func build(t *testing.T, name, dir string, sources ...string) string {
+	t.Helper()
+	return once(t, name, func() (string, error) {
+		path := filepath.Join(binDir, name)
+		_, err := output(dir, "go", append([]string{"build", "-buildvcs=false", "-ldflags=-s -w", "-o", path}, sources...)...)
+		return path, err
+	})
+}
+
+var (
+	workMu sync.Mutex // held during the work too, so that no two builds compile the same package
+	work   = map[string]func() (string, error){}
+)
+
+// once returns the result of the work of that name, which the first caller does.
+func once(t *testing.T, name string, do func() (string, error)) string {
+	t.Helper()
+	workMu.Lock()
+	defer workMu.Unlock()
+	if work[name] == nil {
+		work[name] = sync.OnceValues(do)
+	}
+	result, err := work[name]()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+// output runs a program in dir, and returns its standard output.
+func output(dir, program string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	cmd.Env = environment()
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+	}
+	return string(out), nil
+}
+
+// environment leaves out the developer's own settings, which may name a real store.
+func environment() []string {
+	env := []string{"GOWORK=off"}
+	for _, entry := range os.Environ() {
+		if !strings.HasPrefix(entry, "HERDLESS_") && !strings.HasPrefix(entry, "GOWORK=") {
+			env = append(env, entry)
+		}
+	}
+	return env
+}
+
+// run is output in the version's directory, and ends the test on a failure.
+func (v version) run(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	out, err := output(v.dir, program, args...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return out
+}
