@@ -1,18 +1,23 @@
 package herdless
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/internal/schedule"
 )
 
 // timetable is the scheduler of RefreshAhead: one timer for all keys. A key is
 // entered by the read that makes it popular, with that read's options.
 type timetable[K comparable] struct {
-	pinned map[K]struct{} // RefreshAhead.Always; never changes
+	// pinned has the keys of RefreshAhead.Always, and never changes. Their values
+	// are kept here too, as these keys are loaded even when they have no entry.
+	pinned map[K]*atomic.Pointer[local.Values]
 	timer  *time.Timer
 
 	mu    sync.Mutex // taken after Cache.mu, never before
@@ -27,16 +32,28 @@ func (t *timetable[K]) always(key K) bool {
 	return ok
 }
 
+func (t *timetable[K]) remember(key K, values *local.Values) {
+	if values != nil && t.always(key) {
+		t.pinned[key].Store(values)
+	}
+}
+
+// refreshTerms is what the keys of one batch of refreshes have in common.
+type refreshTerms struct {
+	options *options // nil for the defaults
+	values  *local.Values
+}
+
 func (c *Cache[K, V]) setUpRefreshAhead() error {
 	if c.cfg.RefreshAhead == nil {
 		return nil
 	}
-	c.ahead = &timetable[K]{pinned: map[K]struct{}{}}
+	c.ahead = &timetable[K]{pinned: map[K]*atomic.Pointer[local.Values]{}}
 	for _, key := range c.cfg.RefreshAhead.Always {
 		if _, err := c.storeKey(key); err != nil {
 			return fmt.Errorf("herdless: Config.RefreshAhead.Always: %w", err)
 		}
-		c.ahead.pinned[key] = struct{}{}
+		c.ahead.pinned[c.ownKey(key)] = new(atomic.Pointer[local.Values])
 	}
 	c.ahead.timer = c.idleTimer(c.refreshAhead)
 	return nil
@@ -77,7 +94,7 @@ func (c *Cache[K, V]) plan(key K, at instant, o *options) {
 // refreshAhead starts the refreshes whose time has come.
 func (c *Cache[K, V]) refreshAhead() {
 	t, now := c.ahead, c.local.Now()
-	batches := map[*options][]due[K]{}
+	batches := map[refreshTerms][]due[K]{}
 
 	t.mu.Lock()
 	for {
@@ -93,7 +110,8 @@ func (c *Cache[K, V]) refreshAhead() {
 			t.table.Set(key, at, o)
 			continue
 		}
-		batches[o] = append(batches[o], due[K]{key: key, loaded: e.Loaded, cause: CauseAhead})
+		terms := refreshTerms{o, e.Values}
+		batches[terms] = append(batches[terms], due[K]{key: key, loaded: e.Loaded, cause: CauseAhead})
 		// Should this refresh fail, try again while there is time.
 		if retry := now + max((e.Expires-now)/4, 100*time.Millisecond); retry < e.Expires {
 			t.table.Set(key, retry, o)
@@ -104,9 +122,7 @@ func (c *Cache[K, V]) refreshAhead() {
 	}
 	t.mu.Unlock()
 
-	for o, keys := range batches {
-		c.refreshUnasked(o, keys)
-	}
+	c.refreshUnasked(batches)
 }
 
 // refreshAlways loads the Always keys that have no fresh copy: at the start, and
@@ -115,24 +131,26 @@ func (c *Cache[K, V]) refreshAlways() {
 	if c.ahead == nil {
 		return
 	}
-	var keys []due[K]
-	now := c.local.Now()
-	for key := range c.ahead.pinned {
+	batches, now := map[refreshTerms][]due[K]{}, c.local.Now()
+	for key, values := range c.ahead.pinned {
+		terms := refreshTerms{values: values.Load()}
 		if e, _ := c.local.Lookup(key); e == nil {
-			keys = append(keys, due[K]{key: key, cause: CauseAhead})
+			batches[terms] = append(batches[terms], due[K]{key: key, cause: CauseAhead})
 		} else if now >= e.Expires {
-			keys = append(keys, due[K]{key: key, loaded: e.Loaded, cause: CauseAhead})
+			batches[terms] = append(batches[terms], due[K]{key: key, loaded: e.Loaded, cause: CauseAhead})
 		}
 	}
-	if len(keys) > 0 {
-		c.refreshUnasked(nil, keys)
-	}
+	c.refreshUnasked(batches)
 }
 
-func (c *Cache[K, V]) refreshUnasked(o *options, keys []due[K]) {
-	req := c.request(context.Background())
-	if req.batch = len(keys) > 1; o != nil {
-		req.options = *o
+func (c *Cache[K, V]) refreshUnasked(batches map[refreshTerms][]due[K]) {
+	for terms, keys := range batches {
+		req := c.request(context.Background())
+		req.batch, req.cause = len(keys) > 1, CauseAhead
+		req.kept, req.values = terms.values, cmp.Or(terms.values, noValues).Context
+		if terms.options != nil {
+			req.options = *terms.options
+		}
+		c.refresh(req, keys)
 	}
-	c.refresh(req, keys)
 }

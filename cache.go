@@ -40,17 +40,19 @@ import (
 // Cache is a read-through cache, safe for concurrent use. Each Cache is one
 // instance of the fleet that shares its Name and Store.
 type Cache[K comparable, V any] struct {
-	local   *local.Tier[K, V]
-	cfg     Config[K, V]   // with the defaults filled in
-	keys    *keys.Codec[K] // nil if K has no text, which only a store needs
-	terms   *local.Terms   // of an entry with the default windows and no tags
-	slots   slots
-	link    *link.Link // nil without a store
-	limiter *limit.Limiter
-	filter  *filter.Filter[K] // nil without Config.Filter
-	ahead   *timetable[K]     // nil without Config.RefreshAhead
-	log     *ratelog.Logger
-	stats   counters
+	local    *local.Tier[K, V]
+	cfg      Config[K, V]   // with the defaults filled in
+	keys     *keys.Codec[K] // nil if K has no text, which only a store needs
+	ownKey   func(K) K      // copies what the caller may reuse
+	ownValue func(V) V
+	terms    *local.Terms // of an entry with the default windows and no tags
+	slots    slots
+	link     *link.Link // nil without a store
+	limiter  *limit.Limiter
+	filter   *filter.Filter[K] // nil without Config.Filter
+	ahead    *timetable[K]     // nil without Config.RefreshAhead
+	log      *ratelog.Logger
+	stats    counters
 	lifecycle
 
 	listening atomic.Bool // notices are arriving; set under mu
@@ -113,7 +115,8 @@ func (c *Cache[K, V]) GetEntry(ctx context.Context, key K) (Entry[V], error) {
 
 // GetOrLoad is Get with a loader and options of its own. A caller that joins a
 // flight takes that flight's loader and options. The loader may be called after
-// GetOrLoad has returned, so it must use the context that it is given.
+// GetOrLoad has returned, so it must use the context that it is given, and must
+// capture nothing that ends or is reused with the caller's request.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context) (V, error), opts ...Option) (V, error) {
 	if e := c.local.Hit(key); e != nil {
 		return e.Value, nil

@@ -27,7 +27,7 @@ func (c *Cache[K, V]) finish(l *leases[K, V], flights []*flight[K, V], results [
 			r.times.Checked, valid = at, epoch
 		}
 		r.storeFailed = i >= first && err != nil
-		if unseen := c.landResult(f, r, valid); unseen && r.kind == payload.Failed {
+		if unseen := c.landResult(f, r, valid); unseen && r.backsOff > 0 {
 			c.log.Log(slog.LevelWarn, "herdless: a load failed, and no caller was told", slog.Any("error", r.err))
 		}
 	}
@@ -45,7 +45,7 @@ func (c *Cache[K, V]) commit(l *leases[K, V], results []result[K, V]) error {
 	}
 	var keepTags map[string]time.Duration
 	for i := range results {
-		for _, name := range results[i].tags {
+		for _, name := range results[i].storedTags() {
 			if keepTags == nil {
 				keepTags = map[string]time.Duration{}
 			}
@@ -77,6 +77,9 @@ func (c *Cache[K, V]) commit(l *leases[K, V], results []result[K, V]) error {
 			case outcomes[n].Status == store.TooLarge && r.kind == payload.Present:
 				c.unshare(l.flights[i].key, r, errTooLarge)
 				again = append(again, i)
+			case outcomes[n].Status == store.TooLarge && len(r.storedTags()) > 0:
+				c.untag(l.flights[i].key, r, errTooLarge)
+				again = append(again, i)
 			case outcomes[n].Status == store.TooLarge:
 				return errTooLarge
 			default:
@@ -103,7 +106,7 @@ func (c *Cache[K, V]) commitStep(f *flight[K, V], r *result[K, V], marks map[str
 		// acquire would use up its backoff.
 		p.Loaded = p.Loaded.Add(f.granted.trip).Truncate(time.Microsecond)
 	}
-	for _, name := range r.tags {
+	for _, name := range r.storedTags() {
 		if marks[name] == 0 {
 			return store.Step{Op: store.Release, Key: f.storeKey, Token: f.token}
 		}
@@ -115,7 +118,8 @@ func (c *Cache[K, V]) commitStep(f *flight[K, V], r *result[K, V], marks map[str
 	}
 	if r.entry == nil {
 		// The error's text stays out of the store: it may hold anything.
-		p.Failures, p.Permanent, p.Body = f.failures, f.permanent, []byte(c.link.Instance)
+		r.note.Holder = c.link.Instance
+		p.Failures, p.Permanent, p.Body = f.failures, f.permanent, r.note.Encode()
 		if v.Slot, v.Until = c.slots.note, v.Until.Add(failureMemory); f.permanent && f.resultUntil.After(v.Until) {
 			v.Until = f.resultUntil
 		}
@@ -141,7 +145,7 @@ func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.E
 	if void && r.entry != nil {
 		c.stats.voided.Add(1)
 	}
-	if void || r.entry != nil && !r.storeFailed {
+	if void || r.entry != nil && (!r.storeFailed || c.cfg.Strict) {
 		// A notice may have been lost, so it is trusted like any copy.
 		out.word = word{r.times.Checked, valid}
 	}
@@ -156,8 +160,15 @@ func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.E
 		if f.permanent {
 			c.forbidStale(f)
 		}
-		if keeps && r.kind == payload.Failed {
-			c.remember(f, &failure{err: r.err, id: id, count: f.failures, retryAt: r.times.Loaded + r.life.TTL, checked: r.times.Checked}, r.tags)
+		failed := &failure{err: r.err, id: id, count: r.backsOff, retryAt: r.times.Loaded + r.life.TTL, checked: r.times.Checked}
+		if r.kind == payload.Abandoned && r.backsOff > 0 {
+			failed.local, failed.retryAt = true, r.times.Loaded+backoff(r.backsOff, uniform())
+		}
+		if keeps && (r.backsOff > 0 || r.err == nil) {
+			c.remember(f, failed, r.tags)
+		}
+		if r.err == nil {
+			out.goodUntil = -never // its callers load for themselves
 		}
 	case keeps:
 		r.entry.ID, r.entry.Checked = id, r.times.Checked

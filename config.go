@@ -20,8 +20,8 @@ type Config[K comparable, V any] struct {
 	// Name keeps this cache's records apart from those of others in the store.
 	// It matches [A-Za-z0-9_.-]{1,64}.
 	Name string
-	// Load asks the origin for one key. Its context has the values of the first
-	// caller's, and ends at LoadTimeout.
+	// Load asks the origin for one key. Whatever decides the value must be in the
+	// key. The load may outlast its caller: see Context. It ends at LoadTimeout.
 	Load func(context.Context, K) (V, error)
 	// LoadMany asks the origin for several keys. A key that it leaves out is
 	// absent if the error is nil, and has failed otherwise. A cache may have
@@ -30,6 +30,17 @@ type Config[K comparable, V any] struct {
 	// NotFound is the loader's own "no such key", such as sql.ErrNoRows. Reads
 	// of an absent key return it in place of ErrNotFound.
 	NotFound error
+	// SharedErrors lists the loader's errors that match with errors.Is on every
+	// instance, and not only on the one that ran it. They are told apart by text.
+	SharedErrors []error
+	// Context makes a load's context from its caller's, usually by KeepValues.
+	// It runs on the caller's goroutine, and never for a plain hit. Only the
+	// values of its result count, and refresh-ahead loads of the key have them too.
+	//
+	// By default a load has all the values of its first caller, even after that
+	// call has returned. Set Context if the caller's context is reused, as Gin's
+	// and Fiber's are, or if it may carry a transaction.
+	Context func(context.Context) context.Context
 
 	// TTL is how long a value is fresh, from the end of its load.
 	TTL time.Duration
@@ -53,8 +64,12 @@ type Config[K comparable, V any] struct {
 	// Lifetime has the last word on a value's lifetime. It is given the one that
 	// results from this Config, the call's options and jitter.
 	Lifetime func(K, V, Lifetime) Lifetime
-	// Tags returns a value's tags, for InvalidateTags: at most 64.
+	// Tags returns a value's tags, for InvalidateTags. A value with more than
+	// 1,024 in all, or with one longer than 8 KiB, is returned but not kept.
 	Tags func(K, V) []string
+	// KeyTags returns the tags that follow from the key alone. They are known
+	// before the load, so they cover absences and failures too.
+	KeyTags func(K) []string
 	// RefreshAhead reloads popular keys before they expire. It needs a loader.
 	RefreshAhead *RefreshAhead[K]
 	// Filter keeps reads of keys that do not exist away from the origin.
@@ -84,6 +99,9 @@ type Config[K comparable, V any] struct {
 	// LocalTTL is how long a local copy is trusted before the store is asked
 	// again. Default 1m, or 1s while notices are not arriving; Off always asks.
 	LocalTTL time.Duration
+	// Strict never serves a copy that the store has not confirmed within LocalTTL,
+	// even while the store is down. Such a read is a miss, and follows OnStoreDown.
+	Strict bool
 	// LeaseTTL is how soon a dead holder is replaced. It does not limit a load,
 	// during which the lease is renewed. Default 2s.
 	LeaseTTL time.Duration

@@ -96,7 +96,7 @@ func TestBadKeysTagsAndOptionsGetAClearErrorAndLoseNothing(t *testing.T) {
 		mentions(t, get(t.Context(), c, longest+"k").err, "8193 bytes")
 
 		get(t.Context(), c, "k")
-		mentions(t, c.Set(t.Context(), "k", "v", herdless.WithTags(numbered("t", 65)...)), "65 tags")
+		mentions(t, c.Set(t.Context(), "k", "v", herdless.WithTags(numbered("t", 1025)...)), "1025 tags")
 		mentions(t, c.Set(t.Context(), "k", "v", herdless.WithTags(longest+"t")), "8193 bytes")
 		mentions(t, c.Set(t.Context(), "k", "v", herdless.WithTTL(0)), "WithTTL")
 		mentions(t, c.InvalidateTags(t.Context(), longest+"t"), "8193 bytes")

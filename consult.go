@@ -120,6 +120,11 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 	}
 	orphaned := s.Lease.Holder == c.link.Instance && !c.holds(f.key, s.Lease.Token)
 	backoff := c.failures[f.key].during(c.local.Now())
+	// Without the note, the key has been loaded or invalidated since.
+	failsHere := backoff != nil && c.failures[f.key].local && s.note != nil && !s.note.cut()
+	if failsHere {
+		c.failures[f.key].checked = s.at
+	}
 	c.mu.Unlock()
 	f.learn(s, orphaned)
 
@@ -137,6 +142,11 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 		f.mode, f.marker = alone, 0
 	case current(s.note) && s.note.Kind == payload.Failed && !req.unprotected:
 		return c.shareFailure(f, s, waited)
+	case req.blind() && s.note != nil && s.note.Kind == payload.Abandoned && s.note.TTL > 0 && s.Now.Before(s.note.expires):
+		return c.leaveToCaller(f, s)
+	case failsHere && !held && !req.unprotected:
+		c.landNow(f, outcome[K, V]{err: backoff, ofLoad: true, waited: waited})
+		return stepLanded
 	case !held && s.result == nil && s.Announced.IsZero() && c.denies(f.key):
 		return c.landFiltered(f, out.word)
 	case f.kind == bypassing, held && req.unprotected, f.voidRounds >= maxVoidRounds, f.refusals >= maxRefusals:
@@ -168,6 +178,14 @@ func (c *Cache[K, V]) believe(f *flight[K, V], s *sighting[K, V]) outcome[K, V] 
 	overtaken := now != nil && now != f.base
 	if e != nil {
 		c.attachTags(e, s.tags)
+		values := f.group.req.kept
+		if f.base != nil && f.base.Values != nil {
+			values = f.base.Values
+		}
+		c.attachValues(e, values)
+	}
+	if s.note == nil && c.failures[f.key].awaitsCaller(c.local.Now()) {
+		delete(c.failures, f.key)
 	}
 	if !overtaken {
 		c.keep(f.key, e, s.tags, f.since)

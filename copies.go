@@ -22,8 +22,14 @@ func (c *Cache[K, V]) localTTL() time.Duration {
 
 // trusts reports whether a copy may be served without asking the store.
 func (c *Cache[K, V]) trusts(e *entry[K, V], standing local.Standing, now instant) bool {
-	return c.link == nil || !standing.Doubted && now < e.Checked+c.localTTL() || c.link.Down()
+	if c.link == nil || c.trustsBlindly() {
+		return true
+	}
+	return now < e.Checked+c.localTTL() && (!standing.Doubted || c.link.Down())
 }
+
+// trustsBlindly reports whether the store is down, and copies are served all the same.
+func (c *Cache[K, V]) trustsBlindly() bool { return c.link.Down() && !c.cfg.Strict }
 
 // word is when a flight last knew that an entry had not been invalidated. The
 // zero word is good for ever.
@@ -39,8 +45,11 @@ func (c *Cache[K, V]) noWord(now instant) word { return word{now - c.localTTL(),
 // reaches is trusts for what a flight holds. A caller who boards long after the
 // word, or after a gap in the notices, must ask the store as for a local copy.
 func (c *Cache[K, V]) reaches(w word, req *request[K, V]) bool {
-	if c.link == nil || w.epoch == 0 || c.link.Down() {
+	if c.link == nil || w.epoch == 0 || c.trustsBlindly() {
 		return true
+	}
+	if c.cfg.Strict && c.cfg.LocalTTL == Off {
+		return req.arrived <= w.at && req.epoch <= w.epoch
 	}
 	return req.arrived <= w.at+c.localTTL() && (req.epoch <= w.epoch || !c.local.Doubts(w.epoch))
 }
@@ -48,7 +57,7 @@ func (c *Cache[K, V]) reaches(w word, req *request[K, V]) bool {
 // standbyFor hides a flight's standby from a read that its word does not reach.
 // It then says whether the read should ask the store, which may vouch for it.
 func (c *Cache[K, V]) standbyFor(req *request[K, V], r *read[K, V], sb standby[K, V]) (_ standby[K, V], ask bool) {
-	if !sb.vouched || r.storeErr != nil || c.reaches(sb.word, req) {
+	if !sb.vouched || r.storeErr != nil && !c.cfg.Strict || c.reaches(sb.word, req) {
 		return sb, false
 	}
 	return standby[K, V]{}, !r.checked && sb.stage(c.local.Now()) <= reserve
@@ -79,6 +88,7 @@ func (c *Cache[K, V]) keep(key K, e *entry[K, V], tags []string, valid local.Epo
 		return
 	}
 	c.attachTags(e, tags)
+	c.ahead.remember(key, e.Values)
 	e.Quiet = earlyWindow(e.Times, c.cfg.Beta)
 	if c.link != nil {
 		e.Quiet = min(e.Quiet, e.Checked+c.localTTL())
@@ -161,7 +171,7 @@ func (c *Cache[K, V]) dropTagsLocal(tags ...string) {
 	// A load that is known to carry one of the tags is doomed, so later callers
 	// need not wait for it, or for its lease.
 	for f := range c.allFlights() {
-		if f.phase == PhaseLoading && f.group != nil && c.tags.FirstAfter(epoch, f.group.req.tags) != 0 {
+		if f.phase == PhaseLoading && c.tags.FirstAfter(epoch, f.tags) != 0 {
 			f.disowned = true
 			for other := c.flights[f.key]; other != nil; other = other.older {
 				other.wake()

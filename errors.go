@@ -50,6 +50,27 @@ func isPermanent(err error) bool {
 	return ok
 }
 
+// LocalFailure marks a loader's error as the fault of this instance, such as a
+// broken route to the database. This instance's callers get the error and it
+// backs off, but another instance loads the key at once. When three instances
+// have failed so in a row, the failure is shared like any other.
+// LocalFailure(nil) is nil.
+func LocalFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return localError{err}
+}
+
+type localError struct{ error }
+
+func (e localError) Unwrap() error { return e.error }
+
+func isLocal(err error) bool {
+	_, ok := errors.AsType[localError](err)
+	return ok
+}
+
 // cacheError is an error with the cache, and perhaps the key, that it concerns.
 type cacheError struct {
 	where  string
@@ -87,7 +108,7 @@ func (c *Cache[K, V]) isAbsence(err error) bool {
 		return false
 	}
 	return !errors.Is(err, ErrLoadFailed) && !errors.Is(err, ErrStoreUnavailable) &&
-		!errors.Is(err, ErrWaitTimeout) && !errors.Is(err, errPanic)
+		!errors.Is(err, ErrWaitTimeout) && !errors.Is(err, errPanic) && !isLocal(err)
 }
 
 // guard runs the user's code on one of our goroutines, where a panic would end

@@ -3,10 +3,12 @@ package herdless
 // Sharing a failure, and backing off after it.
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/herdless/herdless/internal/payload"
 	"github.com/herdless/herdless/internal/tags"
 	"github.com/herdless/herdless/store"
 )
@@ -19,11 +21,16 @@ const (
 	// failureMemory is how long after its backoff a failure still makes the
 	// next backoff longer.
 	failureMemory = 30 * time.Second
+
+	// maxLocalFailures is how many instances must fail in a row, each by its own
+	// fault, for the failure to be shared.
+	maxLocalFailures = 3
 )
 
 // failure is a key's last failed load, as this instance knows it.
 type failure struct {
-	err     error
+	err     error       // nil if a blind load found nothing
+	local   bool        // the other instances are not backing off
 	id      store.Token // of its note in the store
 	count   int         // in a row
 	retryAt instant
@@ -40,6 +47,53 @@ func (f *failure) during(now instant) error {
 		return nil
 	}
 	return f.err
+}
+
+// awaitsCaller reports whether a blind load has just found nothing, so that
+// another would be of no use.
+func (f *failure) awaitsCaller(now instant) bool {
+	return !f.revoked() && f.err == nil && now < f.retryAt
+}
+
+// withInstance adds an instance to those that have failed by their own fault.
+func withInstance(failed []payload.Digest, instance string) []payload.Digest {
+	self := payload.DigestOf(instance)
+	if len(failed) >= maxLocalFailures || slices.Contains(failed, self) {
+		return failed
+	}
+	return append(slices.Clip(failed), self)
+}
+
+// sharedErrorsIn returns the digests of the Config.SharedErrors that err matches.
+func (c *Cache[K, V]) sharedErrorsIn(err error) (digests []payload.Digest) {
+	for _, shared := range c.cfg.SharedErrors {
+		if errors.Is(err, shared) {
+			digests = append(digests, payload.DigestOf(shared.Error()))
+		}
+	}
+	return digests
+}
+
+// errorOf returns the error for a failure that another instance has noted.
+func (c *Cache[K, V]) errorOf(key K, note payload.Note) error {
+	causes := []error{ErrLoadFailed, fmt.Errorf("on instance %.255q", note.Holder)}
+	for _, shared := range c.cfg.SharedErrors {
+		if slices.Contains(note.Errors, payload.DigestOf(shared.Error())) {
+			causes = append(causes, shared)
+		}
+	}
+	return c.keyError(key, causes...)
+}
+
+// leaveToCaller lands a blind flight whose load another instance has tried.
+func (c *Cache[K, V]) leaveToCaller(f *flight[K, V], s *sighting[K, V]) step {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !f.void {
+		c.remember(f, &failure{retryAt: s.instant(s.note.expires)}, s.note.tagNames())
+	}
+	c.land(f, outcome[K, V]{goodUntil: -never})
+	return stepLanded
 }
 
 // streak returns how many failures the next one would follow.
@@ -77,7 +131,7 @@ func (c *Cache[K, V]) remember(f *flight[K, V], failed *failure, tags []string) 
 // shareFailure lands a flight with the failure that the store has noted.
 func (c *Cache[K, V]) shareFailure(f *flight[K, V], s *sighting[K, V], waited bool) step {
 	failed := &failure{
-		err:     c.keyError(f.key, ErrLoadFailed, fmt.Errorf("on instance %.255q", s.note.Body)),
+		err:     c.errorOf(f.key, payload.DecodeNote(s.note.Body)),
 		id:      s.note.id,
 		count:   s.note.Failures,
 		retryAt: s.instant(s.note.expires),

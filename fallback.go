@@ -6,7 +6,14 @@ package herdless
 func (c *Cache[K, V]) storeFailed(req *request[K, V], f *flight[K, V], cause error) step {
 	c.mu.Lock()
 	sb, now := f.standby, c.local.Now()
-	sb.vouched, sb.word = true, c.noWord(now) // there is nobody to ask
+	switch {
+	case !c.cfg.Strict:
+		sb.vouched, sb.word = true, c.noWord(now) // there is nobody to ask
+	case sb.entry != nil && now < sb.entry.Checked+c.localTTL():
+		sb.vouched, sb.word = true, word{sb.entry.Checked, c.local.Epoch()}
+	default:
+		sb = standby[K, V]{}
+	}
 	f.setStandby(sb)
 	f.token = 0
 	stage, backoff, reloads := sb.stage(now), c.failures[f.key].during(now), f.reloads

@@ -31,7 +31,8 @@ type flight[K comparable, V any] struct {
 	group       *group[K, V]
 	scope       *scope[K, V] // set once its loader is called
 	phase       Phase
-	holder      string // whose lease it is waiting for
+	holder      string   // whose lease it is waiting for
+	tags        []string // known before the load
 	waiters     int
 	rank        limit.Rank    // the highest among those who boarded
 	standby     standby[K, V] // never an entry that this instance knows is invalid
@@ -71,7 +72,7 @@ func (c *Cache[K, V]) standbyOf(e *entry[K, V], standing local.Standing, now ins
 		return standby[K, V]{}
 	}
 	sb := standby[K, V]{entry: e, source: FromLocal, vouched: c.trusts(e, standing, now), word: word{e.Checked, standing.Epoch}}
-	if c.link != nil && c.link.Down() {
+	if c.link != nil && c.trustsBlindly() {
 		sb.word = c.noWord(now)
 	}
 	return sb

@@ -38,6 +38,7 @@ func (c *Cache[K, V]) fly(g *group[K, V]) {
 // load takes the group to the origin. It leaves in the group the flights that
 // lost the lease and have to consult the store again.
 func (c *Cache[K, V]) load(g *group[K, V]) {
+	c.learnKeyTags(g)
 	slot := c.queue(g)
 	if slot == nil {
 		return
@@ -53,6 +54,37 @@ func (c *Cache[K, V]) load(g *group[K, V]) {
 	results := c.callLoader(g.req, won, slot)
 	slot.Release()
 	c.finish(leases, won, results)
+}
+
+// learnKeyTags adds Config.KeyTags to the tags that each flight knows before its load.
+func (c *Cache[K, V]) learnKeyTags(g *group[K, V]) {
+	if c.cfg.KeyTags == nil && len(g.req.tags) == 0 {
+		return
+	}
+	var good []*flight[K, V]
+	for _, f := range g.flights {
+		var tags []string
+		err := guard(func() error {
+			tags = c.knownTags(f.key, g.req.tags)
+			return nil
+		})
+		if err != nil {
+			c.landNow(f, outcome[K, V]{err: c.keyError(f.key, ErrLoadFailed, err)})
+			continue
+		}
+		c.mu.Lock()
+		f.tags = tags
+		c.mu.Unlock()
+		good = append(good, f)
+	}
+	g.flights = good
+}
+
+func (c *Cache[K, V]) knownTags(key K, given []string) []string {
+	if c.cfg.KeyTags == nil {
+		return given
+	}
+	return mergeTags(given, c.cfg.KeyTags(key))
 }
 
 // sleep waits for a notice about one of the group's keys, or for the pause.
@@ -93,6 +125,7 @@ func (c *Cache[K, V]) launch(req *request[K, V], flights []*flight[K, V]) {
 		return
 	}
 	shared := new(*req)
+	shared.ctx = nil
 	for batch := range slices.Chunk(flights, c.cfg.MaxBatch) {
 		c.spawn(shared, batch, c.fly)
 	}

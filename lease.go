@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,8 +32,9 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 	var steps []store.Step
 	c.mu.Lock()
 	for _, f := range g.flights {
-		if f.phase, f.since = PhaseLoading, c.local.Epoch(); f.mode != leased {
-			f.failures = c.failures[f.key].streak(c.local.Now())
+		f.phase, f.since, f.ownFailures = PhaseLoading, c.local.Epoch(), c.failures[f.key].streak(c.local.Now())
+		if f.mode != leased {
+			f.failures = f.ownFailures
 			won = append(won, f)
 			continue
 		}
@@ -71,7 +73,7 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 	if err == nil && len(l.flights) > 0 {
 		c.startRenewing(l)
 		asking = l.flights
-		if l.tags, err = tags.Begin(c.link, g.req.tags, c.cfg.Tags != nil, c.cfg.LoadTimeout+store.LeaseGrace); err != nil {
+		if l.tags, err = tags.Begin(c.link, knownTagsOf(asking), c.cfg.Tags != nil, c.cfg.LoadTimeout+store.LeaseGrace); err != nil {
 			l.stop()
 		}
 	}
@@ -84,6 +86,17 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 		}
 	}
 	return &leases[K, V]{}, won, lost
+}
+
+// knownTagsOf returns the tags to pin before the flights' load.
+func knownTagsOf[K comparable, V any](flights []*flight[K, V]) (names []string) {
+	for _, f := range flights {
+		if checkTags(f.tags) == nil {
+			names = append(names, f.tags...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // acquire takes the flights' Acquire steps. If the process stalled it asks once

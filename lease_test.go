@@ -99,7 +99,7 @@ func TestEveryWayOutOfALoadFreesTheLease(t *testing.T) {
 		"not kept":      func(c *config, _ *origin) { c.Lifetime = doNotKeep },
 		"not encodable": func(c *config, _ *origin) { c.Codec = picky{noEncode: true} },
 		"timeout":       func(c *config, o *origin) { c.LoadTimeout = ms; o.set(time.Hour, nil) },
-		"bad tags":      func(c *config, _ *origin) { c.Tags = func(string, string) []string { return numbered("t", 65) } },
+		"bad tags":      func(c *config, _ *origin) { c.Tags = func(string, string) []string { return numbered("t", 1025) } },
 	} {
 		t.Run(name, func(t *testing.T) {
 			withStore(t, func(t *testing.T, s store.Store) {

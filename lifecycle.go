@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/herdless/herdless/internal/borrow"
 	"github.com/herdless/herdless/internal/keys"
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/link"
@@ -62,8 +63,10 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 	}
 
 	c := &Cache[K, V]{
-		cfg:  cfg,
-		keys: keyCodec,
+		cfg:      cfg,
+		keys:     keyCodec,
+		ownKey:   borrow.Copier[K](),
+		ownValue: borrow.Copier[V](),
 		local: local.New[K, V](local.Limits{
 			Entries:  cfg.MaxEntries,
 			Weight:   uint64(cfg.MaxWeight),
@@ -115,6 +118,8 @@ func (c *Cache[K, V]) Close(ctx context.Context) error {
 		return c.awaitClosed(ctx)
 	}
 	defer close(c.stopped)
+	ctx, giveBack := borrow.Context(ctx)
+	defer giveBack()
 	c.beginClosing()
 
 	spare := context.AfterFunc(ctx, c.abort)

@@ -27,6 +27,10 @@ type result[K comparable, V any] struct {
 	body  []byte
 	err   error // why it failed, or why it could not be shared
 
+	note     payload.Note // unless there is an entry
+	backsOff int          // this instance's failures in a row, if it failed
+	untagged bool         // it cannot carry its tags, so it is not kept
+
 	refused     bool // the store would not take it: it was void
 	storeFailed bool // when it was to be committed
 }
@@ -40,7 +44,7 @@ type answer[K comparable, V any] struct {
 // callLoader makes one loader call for the flights. It returns by LoadTimeout
 // whatever the loader does, which is why that has a goroutine of its own.
 func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], slot *limit.Slot) []result[K, V] {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(req.ctx), c.cfg.LoadTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(req.values), c.cfg.LoadTimeout)
 	defer cancel()
 	timedOut := ctx.Done()
 	ctx, report := c.observeLoad(ctx, req, flights)
@@ -87,8 +91,10 @@ func (c *Cache[K, V]) callLoader(req *request[K, V], flights []*flight[K, V], sl
 	}
 	for i, f := range flights {
 		if r := &a.results[i]; r.kind == 0 {
-			r.tags = req.tags
+			r.tags = f.tags
 			c.recordFailure(f, r, a.err, began)
+		} else if r.kind == payload.Absent && req.blind() {
+			c.recordUndecided(f, r)
 		}
 	}
 	return a.results
@@ -127,13 +133,14 @@ func (c *Cache[K, V]) ask(ctx context.Context, req *request[K, V], flights []*fl
 		}
 		switch {
 		case found:
-			if results[i], results[i].err = c.prepare(f.key, value, req.options, times); results[i].err != nil {
-				failed = results[i].err
-			} else if f.mode == leased {
+			results[i] = c.prepare(f.key, value, req.lifetime, f.tags, times)
+			c.attachValues(results[i].entry, req.kept)
+			if f.mode == leased {
 				c.encode(f.key, &results[i])
 			}
 		case absent:
-			results[i] = c.absence(f.key, req.tags, times)
+			results[i] = c.absence(f.key, f.tags, times)
+			c.attachValues(results[i].entry, req.kept)
 		default:
 			failed = err
 		}
@@ -142,8 +149,8 @@ func (c *Cache[K, V]) ask(ctx context.Context, req *request[K, V], flights []*fl
 }
 
 // prepare works out a value's lifetime, tags and weight.
-func (c *Cache[K, V]) prepare(key K, value V, o options, times local.Times) (result[K, V], error) {
-	r := result[K, V]{kind: payload.Present, life: o.lifetime, tags: o.tags}
+func (c *Cache[K, V]) prepare(key K, value V, life Lifetime, known []string, times local.Times) result[K, V] {
+	r := result[K, V]{kind: payload.Present, life: life, tags: known}
 	r.life.TTL = jittered(r.life.TTL, c.cfg.Jitter, uniform())
 	if c.cfg.Lifetime != nil {
 		r.life = c.cfg.Lifetime(key, value, r.life)
@@ -152,22 +159,64 @@ func (c *Cache[K, V]) prepare(key K, value V, o options, times local.Times) (res
 		r.kind = payload.Unshared
 	}
 	if c.cfg.Tags != nil {
-		var err error
-		if r.tags, err = entryTags(o.tags, c.cfg.Tags(key, value)); err != nil {
-			return result[K, V]{}, fmt.Errorf("Config.Tags: %w", err)
-		}
+		r.tags = mergeTags(known, c.cfg.Tags(key, value))
 	}
 	times.Expires = times.Loaded + r.life.TTL
 	r.times = times
 	r.entry = &entry[K, V]{Key: key, Value: value, Times: times, Terms: c.termsOf(r.life, false), Weight: c.weigh(key, value)}
-	return r, nil
+	if c.cfg.MaxWeight > 0 && int64(r.entry.Weight) > c.cfg.MaxWeight {
+		c.log.Log(slog.LevelWarn, "herdless: a value weighs more than Config.MaxWeight, so it is not kept in memory", c.keyAttr(key))
+	}
+	if err := checkTags(r.tags); err != nil {
+		c.untag(key, &r, err)
+	}
+	return r
+}
+
+// untag gives up on keeping a result whose tags cannot be stored, as no
+// invalidation of them could find it. Its callers still get it.
+func (c *Cache[K, V]) untag(key K, r *result[K, V], why error) {
+	r.untagged = true
+	if r.entry == nil {
+		return
+	}
+	r.life, r.times.Expires = Lifetime{}, r.times.Loaded
+	r.entry.Times, r.entry.Terms = r.times, c.termsOf(r.life, r.entry.Absent)
+	if r.kind != payload.Absent {
+		r.kind, r.body, r.err = payload.Unshared, nil, why
+	}
+	c.stats.unshared.Add(1)
+	c.log.Log(slog.LevelWarn, "herdless: a result is returned but not kept; give it fewer or shorter tags", c.keyAttr(key), slog.Any("error", why))
+}
+
+// storedTags returns the tags that go into the store with the result.
+func (r *result[K, V]) storedTags() []string {
+	if r.untagged {
+		return nil
+	}
+	return r.tags
 }
 
 func (c *Cache[K, V]) absence(key K, tags []string, times local.Times) result[K, V] {
 	life := Lifetime{TTL: max(c.cfg.NotFoundTTL, 0)}
 	times.Expires = times.Loaded + life.TTL
 	e := &entry[K, V]{Key: key, Times: times, Terms: c.termsOf(life, true)}
-	return result[K, V]{kind: payload.Absent, life: life, times: times, tags: tags, entry: e}
+	r := result[K, V]{kind: payload.Absent, life: life, times: times, tags: tags, entry: e}
+	if err := checkTags(tags); err != nil {
+		c.untag(key, &r, err)
+	}
+	return r
+}
+
+// recordUndecided turns the absence that a blind load found into a note. The
+// old value lasts to its TTL with no stale windows, and a caller's load decides.
+func (c *Cache[K, V]) recordUndecided(f *flight[K, V], r *result[K, V]) {
+	hold := max(c.cfg.NotFoundTTL, time.Second)
+	if f.base != nil {
+		hold = max(hold, f.base.Expires-r.times.Loaded)
+	}
+	r.kind, r.entry, r.life = payload.Abandoned, nil, Lifetime{TTL: hold.Truncate(time.Microsecond)}
+	f.permanent = true
 }
 
 // encode readies a value for the store, or finds that it cannot be shared.
@@ -189,9 +238,7 @@ func (c *Cache[K, V]) unshare(key K, r *result[K, V], why error) {
 
 // recordFailure fills in the result of a key that got no answer.
 func (c *Cache[K, V]) recordFailure(f *flight[K, V], r *result[K, V], err error, began instant) {
-	if r.err != nil { // this key's own trouble
-		err = r.err
-	}
+	r.untagged = checkTags(r.tags) != nil
 	now := c.local.Now()
 	r.times = local.Times{Loaded: now, Checked: began, Delta: now - began}
 	r.kind, r.err = payload.Failed, c.keyError(f.key, ErrLoadFailed, err)
@@ -200,9 +247,18 @@ func (c *Cache[K, V]) recordFailure(f *flight[K, V], r *result[K, V], err error,
 		r.kind, r.err = payload.Abandoned, c.keyError(f.key, ErrClosed)
 	case errors.Is(err, ErrOverloaded) && f.scope.overloaded.Load(), errors.Is(err, ErrClosed) && c.closed.Load():
 		r.kind = payload.Abandoned // the origin is not at fault, so others may try at once
+		r.note.LocalFailures = f.localFailures
 	default:
-		f.failures++
 		f.permanent = f.permanent || isPermanent(err)
+		if isLocal(err) && f.mode == leased {
+			r.note.LocalFailures = withInstance(f.localFailures, c.link.Instance)
+			if len(r.note.LocalFailures) < maxLocalFailures {
+				r.kind, r.backsOff = payload.Abandoned, f.ownFailures+1
+				return
+			}
+		}
+		f.failures++
+		r.backsOff, r.note.Errors = f.failures, c.sharedErrorsIn(err)
 		r.life.TTL = backoff(f.failures, uniform()).Truncate(time.Microsecond)
 	}
 }

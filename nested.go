@@ -30,14 +30,15 @@ type loaderContext[K comparable, V any] struct {
 
 	cache    *Cache[K, V]
 	scope    *scope[K, V]
+	loaders  loaders
 	began    instant
 	previous *Entry[V]
 }
 
 func (ctx *loaderContext[K, V]) Value(key any) any {
 	switch key {
-	case scopeKey[K, V]{ctx.cache}:
-		return ctx.scope
+	case loadersKey{}:
+		return &ctx.loaders
 	case previousKey{}:
 		return ctx.previous
 	case offerKey{}:
@@ -46,8 +47,24 @@ func (ctx *loaderContext[K, V]) Value(key any) any {
 	return ctx.Context.Value(key)
 }
 
-// scopeKey finds a cache's scope in a context, past those of other caches.
-type scopeKey[K comparable, V any] struct{ cache *Cache[K, V] }
+// loaders lists the loader calls that a context belongs to, the innermost first.
+// It is apart from the context's other values, which Config.Context may drop.
+type loaders struct {
+	cache, scope any
+	outer        *loaders
+}
+
+type loadersKey struct{}
+
+// scopeOf finds a cache's scope, past those of other caches.
+func (l *loaders) scopeOf(cache any) any {
+	for ; l != nil; l = l.outer {
+		if l.cache == cache {
+			return l.scope
+		}
+	}
+	return nil
+}
 
 type previousKey struct{}
 
@@ -65,7 +82,7 @@ func Previous[V any](ctx context.Context) (Entry[V], bool) {
 // enterScope begins a loader call.
 func (c *Cache[K, V]) enterScope(ctx context.Context, req *request[K, V], flights []*flight[K, V], slot *limit.Slot) *scope[K, V] {
 	s, now := &scope[K, V]{flights: flights, slot: slot, parent: req.scope}, c.local.Now()
-	s.ctx = loaderContext[K, V]{Context: ctx, cache: c, scope: s, began: now}
+	s.ctx = loaderContext[K, V]{Context: ctx, cache: c, scope: s, loaders: loaders{c, s, req.loaders}, began: now}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -43,11 +43,12 @@ func (ctx *loaderContext[K, V]) offer(offered any) {
 	}
 	f := flights[0]
 	if c.cfg.Tags != nil {
-		p.tags = c.cfg.Tags(f.key, value)
+		p.tags = mergeTags(c.cfg.Tags(f.key, value))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !ctx.scope.over && f.preview == nil {
+		p.tags = append(p.tags, f.tags...)
 		p.word, f.preview = word{ctx.began, f.since}, p
 		f.tell()
 	}
@@ -60,7 +61,7 @@ func (c *Cache[K, V]) takePreview(req *request[K, V], r *read[K, V]) bool {
 	p := r.flight.preview
 	voidFrom := c.tags.FirstAfter(p.word.epoch, p.tags)
 	renewed := r.flight.renewed
-	tagged := len(p.tags) > 0 || len(r.flight.group.req.tags) > 0
+	tagged := len(p.tags) > 0
 	c.mu.Unlock()
 	// A renewal shows that the key has not been invalidated, but says nothing of tags.
 	unsure := !c.reaches(p.word, req) && (tagged || renewed.epoch == 0 || !c.reaches(renewed, req))

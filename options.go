@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/herdless/herdless/internal/keys"
 )
 
-const maxTags = 64
+const maxTags = 1024
 
 // Option overrides the Config for one call of GetOrLoad or Set. It affects the
 // value that the call stores, not one that is cached already.
@@ -36,7 +37,7 @@ func WithStaleIfError(d time.Duration) Option {
 	return func(o *options) { o.lifetime.StaleIfError = d }
 }
 
-// WithTags gives the value these tags, beside those from Config.Tags.
+// WithTags gives the value these tags, beside those from the Config.
 func WithTags(tags ...string) Option {
 	return func(o *options) { o.tags = append(o.tags, tags...) }
 }
@@ -74,24 +75,38 @@ func (o options) with(opts []Option) (options, error) {
 	case l.StaleIfError < 0:
 		err = errors.New("WithStaleIfError cannot be negative")
 	default:
-		changed.tags, err = entryTags(changed.tags)
+		changed.tags = mergeTags(changed.tags)
+		err = checkEachTag(changed.tags)
 	}
 	return *changed, err
 }
 
-// entryTags merges the tags of one entry into a new, sorted set.
-func entryTags(lists ...[]string) ([]string, error) {
+// mergeTags returns a new, sorted set that shares no bytes with the lists.
+func mergeTags(lists ...[]string) []string {
 	tags := slices.Concat(lists...)
 	slices.Sort(tags)
-	if tags = slices.Compact(tags); len(tags) > maxTags {
-		return nil, fmt.Errorf("%d tags are over the limit of %d on an entry", len(tags), maxTags)
+	tags = slices.Compact(tags)
+	for i, tag := range tags {
+		tags[i] = strings.Clone(tag)
 	}
+	return tags
+}
+
+// checkTags says why an entry with these tags cannot be kept.
+func checkTags(tags []string) error {
+	if len(tags) > maxTags {
+		return fmt.Errorf("%d tags are over the limit of %d on an entry", len(tags), maxTags)
+	}
+	return checkEachTag(tags)
+}
+
+func checkEachTag(tags []string) error {
 	for _, tag := range tags {
 		if err := checkTag(tag); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return tags, nil
+	return nil
 }
 
 func checkTag(tag string) error {

@@ -3,6 +3,7 @@ package herdless
 import (
 	"time"
 
+	"github.com/herdless/herdless/internal/payload"
 	"github.com/herdless/herdless/store"
 )
 
@@ -15,13 +16,15 @@ type progress[K comparable, V any] struct {
 	earlier  []store.Token // the values at the first look; any other was waited for
 
 	// From the latest look, for the lease and the commit.
-	seen, orphan store.Token
-	slot         string
-	takeover     bool      // the lease is a lapsed one
-	failures     int       // in a row
-	permanent    bool      // the last of them forbids stale values
-	resultUntil  time.Time // when the store forgets the present result
-	noteUntil    time.Time // and the present note
+	seen, orphan  store.Token
+	slot          string
+	takeover      bool             // the lease is a lapsed one
+	failures      int              // in a row
+	ownFailures   int              // in a row, on this instance
+	localFailures []payload.Digest // the instances that the note blames
+	permanent     bool             // the last of them forbids stale values
+	resultUntil   time.Time        // when the store forgets the present result
+	noteUntil     time.Time        // and the present note
 
 	awaited      store.Lease // the last lease that was in the way
 	awaitedSince instant
@@ -67,10 +70,10 @@ func (p *progress[K, V]) learn(s *sighting[K, V], orphaned bool) {
 		p.orphan = s.Lease.Token
 	}
 	p.takeover = s.Lease.Token != 0 && !orphaned
-	p.failures, p.permanent, p.noteUntil = 0, false, s.noteUntil
+	p.failures, p.localFailures, p.permanent, p.noteUntil = 0, nil, false, s.noteUntil
 	if s.note != nil {
 		if p.permanent = s.note.Permanent; !s.note.cut() {
-			p.failures = s.note.Failures
+			p.failures, p.localFailures = s.note.Failures, payload.DecodeNote(s.note.Body).LocalFailures
 		}
 	}
 	if s.result != nil {

@@ -17,8 +17,11 @@ var errNothing = errors.New("herdless: nothing cached")
 
 // request is one call's way of reading. A flight keeps that of its first caller.
 type request[K comparable, V any] struct {
-	ctx  context.Context
-	load func(context.Context) (V, error) // from GetOrLoad, or nil
+	ctx     context.Context                  // the caller's; a flight's copy has none
+	values  context.Context                  // the values of its loads; see takeValues
+	kept    *local.Values                    // the same, if Config.Context made them
+	loaders *loaders                         // the running loaders, of any cache, that led to this call
+	load    func(context.Context) (V, error) // from GetOrLoad, or nil
 	options
 	cause Cause
 	batch bool         // prefer LoadMany
@@ -38,6 +41,7 @@ type request[K comparable, V any] struct {
 type read[K comparable, V any] struct {
 	key      K
 	storeKey string
+	owned    bool // the key is a copy, and storeKey is set
 
 	flight   *flight[K, V] // the one that it is on
 	leads    bool          // it started that flight
@@ -61,6 +65,10 @@ func (c *Cache[K, V]) request(ctx context.Context) request[K, V] {
 
 // counted reports whether the request is a caller's use of the value.
 func (req *request[K, V]) counted() bool { return !req.peek && req.cause != CauseWarm }
+
+// blind reports whether the request has no caller's values, so that its loader
+// may find nothing where a caller's would.
+func (req *request[K, V]) blind() bool { return req.cause == CauseAhead && req.kept == nil }
 
 // takes reports whether the request is content with an entry at this stage
 // while a better one could be had.
@@ -92,6 +100,12 @@ func (c *Cache[K, V]) readOne(req request[K, V], key K) (Entry[V], error) {
 // read answers each of the reads. It goes round again after a flight that only
 // checked a local copy, or whose result was void before the call began.
 func (c *Cache[K, V]) read(req *request[K, V], reads []read[K, V]) {
+	if c.cfg.Strict && c.cfg.LocalTTL == Off {
+		// Clocks are too coarse to tell whether the store was asked before this call.
+		c.mu.Lock()
+		c.local.Advance()
+		c.mu.Unlock()
+	}
 	req.arrived, req.epoch = c.local.Now(), c.local.Epoch()
 	for !c.readLocal(req, reads) {
 		if c.board(req, reads) {
@@ -172,12 +186,14 @@ func (c *Cache[K, V]) fail(req *request[K, V], r *read[K, V], err error, sb stan
 // reports whether there is anything to wait for.
 func (c *Cache[K, V]) board(req *request[K, V], reads []read[K, V]) (boarded bool) {
 	for i := range reads {
-		if r := &reads[i]; !r.done && r.storeKey == "" {
+		if r := &reads[i]; !r.done && !r.owned {
+			r.key, r.owned = c.ownKey(r.key), true
 			r.storeKey, r.err = c.storeKey(r.key)
 			r.done = r.err != nil
 		}
 	}
-	scope, _ := req.ctx.Value(scopeKey[K, V]{c}).(*scope[K, V])
+	c.takeValues(req)
+	scope, _ := req.loaders.scopeOf(c).(*scope[K, V])
 	gone := req.ctx.Err()
 
 	var started []*flight[K, V]
@@ -218,6 +234,9 @@ func (c *Cache[K, V]) boardOne(req *request[K, V], r *read[K, V], gone error) {
 	}
 	now := c.local.Now()
 	known := c.standbyOf(e, standing, now)
+	if c.cfg.Strict && c.cfg.LocalTTL == Off && known.entry != nil {
+		known.word.epoch = c.local.ValidIn(e)
+	}
 	if r.checked && known.entry != nil && !standing.Doubted && c.reaches(known.word, req) {
 		known.vouched = true // for this caller, however short LocalTTL is
 	}

@@ -15,10 +15,11 @@ func (c *Cache[K, V]) refreshBehind(req *request[K, V], reads []read[K, V]) {
 	var keys []due[K]
 	for i := range reads {
 		if r := &reads[i]; r.refresh != "" {
-			keys = append(keys, due[K]{key: r.key, loaded: r.loadedAt, cause: r.refresh})
+			keys = append(keys, due[K]{key: c.ownKey(r.key), loaded: r.loadedAt, cause: r.refresh})
 		}
 	}
 	if len(keys) > 0 && c.canLoad(req) {
+		c.takeValues(req)
 		c.refresh(*req, keys)
 	}
 }
@@ -41,6 +42,9 @@ func (c *Cache[K, V]) refresh(req request[K, V], keys []due[K]) {
 	for i, d := range keys {
 		e, standing := c.local.Lookup(d.key)
 		if c.openFlight(d.key, loading) != nil || c.backoffError(d.key, now) != nil || !c.stillDue(d, e) {
+			continue
+		}
+		if req.blind() && c.failures[d.key].awaitsCaller(now) {
 			continue
 		}
 		f := c.newFlight(d.key, storeKeys[i], loading, c.standbyOf(e, standing, now))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -44,6 +45,17 @@ func (cfg *Config[K, V]) validate() error {
 	c.need(len(cfg.Name) <= 64 && strings.Trim(cfg.Name, nameCharacters) == "",
 		"Name", fmt.Sprintf("%.80q must match [A-Za-z0-9_.-]{1,64}", cfg.Name))
 	c.need(len(cfg.Version) <= maxVersionLen, "Version", fmt.Sprintf("must be at most %d bytes", maxVersionLen))
+
+	c.need(!isNilPointer(cfg.Store), "Store", fmt.Sprintf("is a nil %T; leave the field out for a cache with no store", cfg.Store))
+	for i, err := range cfg.SharedErrors {
+		field := fmt.Sprintf("SharedErrors[%d]", i)
+		if err == nil || isNilPointer(err) {
+			c.need(false, field, "is nil")
+			break
+		}
+		twin := slices.IndexFunc(cfg.SharedErrors[:i], func(e error) bool { return e.Error() == err.Error() && !errors.Is(e, err) })
+		c.need(twin < 0, field, fmt.Sprintf("has the same text as SharedErrors[%d], so other instances could not tell them apart", twin))
+	}
 
 	c.need(cfg.TTL > 0, "TTL", "is required, and must be positive")
 	c.notNegative("StaleWhileRevalidate", int64(cfg.StaleWhileRevalidate))
@@ -85,6 +97,11 @@ func (cfg *Config[K, V]) validate() error {
 	return errors.Join(c...)
 }
 
+func isNilPointer(v any) bool {
+	r := reflect.ValueOf(v)
+	return r.Kind() == reflect.Pointer && r.IsNil()
+}
+
 // setDefaults fills in a valid Config. LocalTTL stays zero, since its default
 // depends on whether notices are arriving.
 func (cfg *Config[K, V]) setDefaults() {
@@ -108,6 +125,7 @@ func (cfg *Config[K, V]) setDefaults() {
 	if cfg.MaxWeight == 0 {
 		cfg.MaxEntries = cmp.Or(cfg.MaxEntries, 100_000)
 	}
+	cfg.SharedErrors = slices.Clone(cfg.SharedErrors)
 	if cfg.NotFound == nil {
 		cfg.NotFound = ErrNotFound
 	}

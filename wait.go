@@ -60,6 +60,9 @@ func (c *Cache[K, V]) await(req *request[K, V], r *read[K, V]) {
 		now := c.local.Now()
 		switch s, left := sb.ifVouched().stage(now), req.arrived+c.cfg.StaleWait-now; {
 		case err != nil:
+			if c.cfg.Strict {
+				sb = sb.ifVouched()
+			}
 			c.fail(req, r, err, sb.atDeadline(err))
 			c.countWait(req, r, load)
 		case ask: // on the next round

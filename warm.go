@@ -8,6 +8,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/herdless/herdless/internal/borrow"
 )
 
 const (
@@ -64,6 +66,10 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K], opts WarmOptio
 	case opts.Rate < 0 || math.IsNaN(opts.Rate):
 		return WarmResult{}, c.cacheError(errors.New("WarmOptions.Rate must not be negative"))
 	}
+	c.takeValues(&req)
+	var giveBack func()
+	req.ctx, giveBack = borrow.Context(ctx)
+	defer giveBack()
 	w := &warmer[K, V]{cache: c, req: req, opts: opts}
 	w.run(keys)
 	if c.closed.Load() {
@@ -95,7 +101,7 @@ func (w *warmer[K, V]) run(keys iter.Seq[K]) {
 	}()
 	for key := range keys {
 		select {
-		case stream <- key:
+		case stream <- w.cache.ownKey(key):
 		case <-stopped:
 			return
 		}

@@ -7,7 +7,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
+	"github.com/herdless/herdless/internal/borrow"
 	"github.com/herdless/herdless/internal/keys"
 	"github.com/herdless/herdless/internal/link"
 	"github.com/herdless/herdless/internal/local"
@@ -47,10 +49,10 @@ func (c *Cache[K, V]) InvalidateTags(ctx context.Context, tags ...string) error 
 			bad = c.cacheError(err)
 			continue
 		}
-		good, storeKeys = append(good, tag), append(storeKeys, keys.Tag(tag))
+		good, storeKeys = append(good, strings.Clone(tag)), append(storeKeys, keys.Tag(tag))
 	}
-	return errors.Join(bad, c.change(
-		func() error { return c.link.Invalidate(ctx, store.Delete, storeKeys) },
+	return errors.Join(bad, c.change(ctx,
+		func(ctx context.Context) error { return c.link.Invalidate(ctx, store.Delete, storeKeys) },
 		func() { c.dropTagsLocal(good...) },
 	))
 }
@@ -58,7 +60,7 @@ func (c *Cache[K, V]) InvalidateTags(ctx context.Context, tags ...string) error 
 // Clear is Invalidate for every key of this cache's name. It may scan the store.
 func (c *Cache[K, V]) Clear(ctx context.Context) error {
 	defer c.local.Sweep()
-	return c.change(func() error { return c.link.Clear(ctx) }, c.clearLocal)
+	return c.change(ctx, func(ctx context.Context) error { return c.link.Clear(ctx) }, c.clearLocal)
 }
 
 func (c *Cache[K, V]) changeKeys(ctx context.Context, op store.Op, all []K, locally func(K)) error {
@@ -70,10 +72,10 @@ func (c *Cache[K, V]) changeKeys(ctx context.Context, op store.Op, all []K, loca
 			bad = err
 			continue
 		}
-		good, storeKeys = append(good, key), append(storeKeys, storeKey)
+		good, storeKeys = append(good, c.ownKey(key)), append(storeKeys, storeKey)
 	}
-	return errors.Join(bad, c.change(
-		func() error { return c.link.Invalidate(ctx, op, storeKeys) },
+	return errors.Join(bad, c.change(ctx,
+		func(ctx context.Context) error { return c.link.Invalidate(ctx, op, storeKeys) },
 		func() {
 			for _, key := range good {
 				locally(key)
@@ -83,14 +85,16 @@ func (c *Cache[K, V]) changeKeys(ctx context.Context, op store.Op, all []K, loca
 }
 
 // change runs remotely if there is a store, and then locally under mu.
-func (c *Cache[K, V]) change(remotely func() error, locally func()) error {
+func (c *Cache[K, V]) change(ctx context.Context, remotely func(context.Context) error, locally func()) error {
 	if !c.begin() {
 		return ErrClosed
 	}
 	defer c.work.Done()
 	var err error
 	if c.link != nil {
-		if err = remotely(); err != nil {
+		ctx, giveBack := borrow.Context(ctx)
+		defer giveBack()
+		if err = remotely(ctx); err != nil {
 			err = c.cacheError(ErrStoreUnavailable, errReplayed, err)
 		}
 	}
@@ -108,7 +112,11 @@ var errReplayed = errors.New("done on this instance, and queued for the others")
 //
 // A value that cannot be shared gets an error. It is then kept on this instance
 // alone, and the old value is gone everywhere.
+//
+// Strings and byte slices in the value are copied. What it points to, its other
+// slices and its maps included, belongs to the cache from now on.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, value V, opts ...Option) error {
+	key, value = c.ownKey(key), c.ownValue(value)
 	storeKey, err := c.storeKey(key)
 	if err != nil {
 		return err
@@ -118,12 +126,17 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V, opts ...Option) e
 		return c.keyError(key, err)
 	}
 	now := c.local.Now()
-	r, err := c.prepare(key, value, o, local.Times{Loaded: now, Checked: now})
-	if err != nil {
-		return c.keyError(key, err)
+	r := c.prepare(key, value, o.lifetime, c.knownTags(key, o.tags), local.Times{Loaded: now, Checked: now})
+	if r.untagged {
+		return c.keyError(key, r.err)
+	}
+	if c.ahead != nil {
+		req := c.request(ctx)
+		c.takeValues(&req)
+		c.attachValues(r.entry, req.kept)
 	}
 	if c.link == nil {
-		return c.change(nil, func() {
+		return c.change(ctx, nil, func() {
 			c.announce(key)
 			c.dropLocal(key)
 			c.keep(key, r.entry, r.tags, c.local.Epoch())
@@ -134,8 +147,8 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V, opts ...Option) e
 	var f *flight[K, V]
 	var failed bool
 	results := []result[K, V]{r}
-	err = c.change(
-		func() error {
+	err = c.change(ctx,
+		func(ctx context.Context) error {
 			c.mu.Lock()
 			f = c.newFlight(key, storeKey, writing, standby[K, V]{})
 			f.token, f.slot = link.NewToken(), c.slots.main

@@ -114,7 +114,7 @@ func recordOf(key string, s store.Snapshot, marks map[string]store.Token) record
 		case !answered[version]:
 			if noStale[version] = p.Permanent; p.Failures > 0 {
 				r.Failures = append(r.Failures, failure{
-					Version: version, Count: p.Failures, Holder: shown(string(p.Body)), Permanent: p.Permanent,
+					Version: version, Count: p.Failures, Holder: shown(payload.DecodeNote(p.Body).Holder), Permanent: p.Permanent,
 					Age: seconds(s.Now.Sub(p.Loaded)), RetryIn: seconds(max(stored.Expires.Sub(s.Now), 0)),
 				})
 			}

@@ -19,10 +19,11 @@ import (
 const module = "github.com/herdless/herdless"
 
 var imports = []string{
-	"context", "database/sql", "errors", "fmt", "iter", "log", "log/slog", "net/http", "os", "path/filepath",
+	"context", "database/sql", "errors", "fmt", "iter", "log", "log/slog", "net", "net/http", "os", "path/filepath",
 	"slices", "testing", "time",
 	"github.com/redis/go-redis/v9", "github.com/prometheus/client_golang/prometheus",
 	"github.com/prometheus/client_golang/prometheus/promhttp", "go.opentelemetry.io/otel",
+	"go.opentelemetry.io/otel/trace",
 	module, module + "/dashboard", module + "/httpcache", module + "/otelherdless", module + "/promherdless",
 	module + "/store", module + "/store/memcachestore", module + "/store/memstore", module + "/store/redisstore",
 	module + "/store/sqlitestore", module + "/store/storetest",

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -45,7 +46,12 @@ type Terms struct {
 
 	Absent bool // the origin has no such key
 	Tags   []*tags.Cell
+	Values *Values // for its refresh-ahead loads; nil if no caller has given any
 }
+
+// Values is what Config.Context made of a caller's context. Entries that point
+// to the same Values can be loaded together.
+type Values struct{ Context context.Context }
 
 // Until returns when the entry is of no more use to anyone.
 func (e *Entry[K, V]) Until() Instant {

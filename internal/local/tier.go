@@ -132,6 +132,9 @@ func (t *Tier[K, V]) valid(e *Entry[K, V]) bool {
 	return state != 0 && state>>1 >= t.cleared.Load() && !e.Revoked()
 }
 
+// ValidIn returns the last epoch in which an entry was known to be valid, or 1.
+func (t *Tier[K, V]) ValidIn(e *Entry[K, V]) Epoch { return max(e.state.Load()>>1, 1) }
+
 // Arm lets Hit return an entry that Lookup returned with this standing.
 func (t *Tier[K, V]) Arm(e *Entry[K, V], s Standing) {
 	if state := e.state.Load(); !s.Doubted && state != 0 && state < armed(s.Epoch) {

@@ -26,11 +26,13 @@ type Kind uint8
 // The first three kinds are results, and go in a result slot. The others are
 // notes, and go in the note slot so as to leave a stale result in place.
 const (
-	Present   Kind = iota + 1 // the body is the encoded value
-	Absent                    // the origin has no such key
-	Unshared                  // there was a value, but each instance must load its own
-	Failed                    // the body is the holder's name, and the TTL is the backoff
-	Abandoned                 // the holder gave up through no fault of the origin
+	Present  Kind = iota + 1 // the body is the encoded value
+	Absent                   // the origin has no such key
+	Unshared                 // there was a value, but each instance must load its own
+	Failed                   // the body is a Note, and the TTL is the backoff
+	// Abandoned says that the holder gave up through no fault of the origin. The
+	// body is a Note. For the length of the TTL, only a caller's load is of use.
+	Abandoned
 )
 
 // The slots of a program are its Config.Version behind one of these prefixes.
