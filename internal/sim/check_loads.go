@@ -77,7 +77,7 @@ func (f *fleet) voidRounds(key string, l *load) (n int) {
 
 // repeats reports whether a load was needless, given the one before it.
 func (f *fleet) repeats(l *load, last *version) bool {
-	stored := last.load.finished() && (last.kind == present || last.kind == absent) && last.load.end.before(l.begin)
+	stored := last.load.finished() && (last.kind == present || last.kind == absent && last.load.trigger != nil) && last.load.end.before(l.begin)
 	from := min(last.load.asked(), last.load.begin.at-f.tripTime())
 	if !f.Store {
 		from = min(from, l.asked())
