@@ -70,6 +70,7 @@ type counts struct {
 	Takeovers    uint64 `json:"takeovers"`
 	Voided       uint64 `json:"voided"`
 	Unshared     uint64 `json:"unshared"`
+	Changed      uint64 `json:"changed"`
 	Fallbacks    uint64 `json:"fallbacks"`
 	WaitTimeouts uint64 `json:"wait_timeouts"`
 	Overloads    uint64 `json:"overloads"`
@@ -92,6 +93,7 @@ func countsBetween(a, b herdless.Stats) counts {
 		Takeovers:    grew(a.Takeovers, b.Takeovers),
 		Voided:       grew(a.Voided, b.Voided),
 		Unshared:     grew(a.Unshared, b.Unshared),
+		Changed:      grew(a.Changed, b.Changed),
 		Fallbacks:    grew(a.Fallbacks, b.Fallbacks),
 		WaitTimeouts: grew(a.WaitTimeouts, b.WaitTimeouts),
 		Overloads:    grew(a.Overloads, b.Overloads),

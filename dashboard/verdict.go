@@ -148,6 +148,11 @@ func judgeStore(c *cacheReport) (found []finding) {
 		add(warning, "unshared", "Values are not being shared", fmt.Sprintf(
 			"The store could not take %s %s, so each instance loads its own. The log has the cause.", plural(n.Unshared, "value"), c.lately()))
 	}
+	// The changed values stay in the store, and the fault in the program, so this does not pass.
+	if c.Total.Changed > 0 {
+		add(warning, "changed", "Other instances get different values", fmt.Sprintf(
+			"JSON has changed %s. The log names the fields. Change the value's type, or set Config.Codec.", plural(c.Total.Changed, "sampled value")))
+	}
 	return found
 }
 

@@ -113,6 +113,10 @@ func TestVerdicts(t *testing.T) {
 			before: stats{HasStore: true, Listening: true}, after: stats{HasStore: true, StoreDown: true, StoreErrors: 3, Unsent: 2},
 			want: "critical store_down, warning unsent",
 		},
+		"a value that was changed a while ago": {
+			before: stats{HasStore: true, Changed: 1}, after: stats{HasStore: true, Changed: 1, LocalHits: 1},
+			want: "warning changed, ok protected",
+		},
 		"reads without the store": {after: stats{LocalHits: 9, HasStore: true, StoreDown: true}, want: "critical store_down"},
 		"a store in trouble": {
 			after: stats{HasStore: true, StoreErrors: 1, Takeovers: 1, Unshared: 1, Overloads: 1},

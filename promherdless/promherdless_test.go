@@ -57,7 +57,7 @@ var everything = herdless.Stats{
 	Entries: 15, ActiveFlights: 16, Waiters: 17, OldestFlight: 18500 * time.Millisecond, Queued: 19, Unsent: 20,
 	LoadTime:   herdless.Histogram{Count: 22, Seconds: 23, Buckets: []herdless.Bucket{{UpTo: time.Second, Count: 21}}},
 	WaitTime:   herdless.Histogram{Count: 25, Seconds: 26, Buckets: []herdless.Bucket{{UpTo: time.Millisecond, Count: 24}}},
-	LoadErrors: 27, HasStore: true, StoreDown: true,
+	LoadErrors: 27, Changed: 28, HasStore: true, StoreDown: true,
 }
 
 func TestEachStatisticHasItsMetric(t *testing.T) {
@@ -89,6 +89,7 @@ func TestEachStatisticHasItsMetric(t *testing.T) {
 		`herdless_wait_duration_seconds_count{cache="c"} 25`,
 		`herdless_wait_duration_seconds_sum{cache="c"} 26`,
 		`herdless_load_errors_total{cache="c"} 27`,
+		`herdless_results_changed_total{cache="c"} 28`,
 		`herdless_store_breaker_open{cache="c"} 1`,
 		`herdless_store_listening{cache="c"} 0`,
 	)

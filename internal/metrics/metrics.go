@@ -85,6 +85,8 @@ var All = []Metric{
 		func(s *stats) uint64 { return s.Takeovers })),
 	ofStore(counter("results.unshared", "{key}", "Values too large for the store, or not encodable.",
 		func(s *stats) uint64 { return s.Unshared })),
+	ofStore(counter("results.changed", "{key}", "Sampled values that the default codec did not bring back the same.",
+		func(s *stats) uint64 { return s.Changed })),
 	ofStore(counter("store.errors", "{error}", "Store calls that failed.",
 		func(s *stats) uint64 { return s.StoreErrors })),
 	ofStore(gauge("store.breaker_open", "", "1 while the store is taken to be down and is not asked, else 0.",
