@@ -110,10 +110,10 @@ func (c *comparison) differs(was *snapshot, got reflect.Value, tr *traits, custo
 		same = got.IsNil()
 	case dynamic:
 		if got.IsNil() {
-			return fmt.Sprintf("holds a %s, which comes back as nil", was.held)
+			return fmt.Sprintf("holds %s, which comes back as nil", was.held)
 		}
 		if got.Elem().Type() != was.held {
-			return fmt.Sprintf("holds a %s, which comes back as a %s", was.held, got.Elem().Type())
+			return fmt.Sprintf("holds %s, which comes back as %s", was.held, got.Elem().Type())
 		}
 	case list, table:
 		same = was.bits == uint64(got.Len())
