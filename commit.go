@@ -95,7 +95,7 @@ func (c *Cache[K, V]) commitStep(f *flight[K, V], r *result[K, V], marks map[str
 	p := payload.Payload{
 		Kind: r.kind,
 		// Dating the result here means that a slow commit cannot extend its life.
-		Loaded: f.granted.now.Add(r.times.Loaded - f.granted.at).Truncate(time.Microsecond),
+		Loaded: c.link.Clock.Now(f.granted).Add(r.times.Loaded - c.local.Now()).Truncate(time.Microsecond),
 		Delta:  r.times.Delta,
 		TTL:    r.life.TTL, StaleWhileRevalidate: r.life.StaleWhileRevalidate,
 		StaleIfError: r.life.StaleIfError, Retain: r.life.Retain,
@@ -104,7 +104,7 @@ func (c *Cache[K, V]) commitStep(f *flight[K, V], r *result[K, V], marks map[str
 	if r.entry == nil {
 		// A value errs on the old side. A failure must not, or a slow reply to the
 		// acquire would use up its backoff.
-		p.Loaded = p.Loaded.Add(f.granted.trip).Truncate(time.Microsecond)
+		p.Loaded = p.Loaded.Add(f.grantTrip).Truncate(time.Microsecond)
 	}
 	for _, name := range r.storedTags() {
 		if marks[name] == 0 {

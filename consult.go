@@ -126,7 +126,14 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 		c.failures[f.key].checked = s.at
 	}
 	c.mu.Unlock()
+	deadline := f.watch.Deadline(s.Lease, s.clock, c.cfg.LeaseTTL)
 	f.learn(s, orphaned)
+	if deadline.Before(s.Lease.Deadline) { // the store's clock went back, so it will not see the lease lapse
+		s.Lease.Deadline = deadline
+		if !deadline.After(s.Now) {
+			f.orphan = s.Lease.Token
+		}
+	}
 
 	held := s.Lease.Deadline.After(s.Now) && !orphaned
 	switch {
@@ -153,7 +160,7 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 		f.mode = unkept
 	case held:
 		return c.waitFor(f, s.Lease)
-	case c.local.Now() < f.askAgainAt:
+	case c.local.Awake() < f.askAgainAt:
 		return stepWait
 	default:
 		f.mode = leased
@@ -215,7 +222,7 @@ func (c *Cache[K, V]) holds(key K, token store.Token) bool {
 }
 
 func (c *Cache[K, V]) waitFor(f *flight[K, V], lease store.Lease) step {
-	now := c.local.Now()
+	now := c.local.Awake()
 	if f.await(lease, now); now >= f.awaitedSince+c.cfg.MaxWait {
 		return c.waitTimedOut(f, fmt.Errorf("%q still holds the lease", lease.Holder))
 	}
@@ -228,7 +235,7 @@ func (c *Cache[K, V]) waitFor(f *flight[K, V], lease store.Lease) step {
 // pauseFor returns how long a waiting flight may sleep: to its next poll, the
 // lease's deadline or the end of MaxWait.
 func (c *Cache[K, V]) pauseFor(f *flight[K, V], s *sighting[K, V]) time.Duration {
-	now := c.local.Now()
+	now := c.local.Awake()
 	if f.awaited.Token == 0 || !s.Lease.Deadline.After(s.Now) {
 		return f.askAgainAt - now
 	}

@@ -21,13 +21,26 @@ func (c *Cache[K, V]) filterLife() time.Duration {
 
 func (c *Cache[K, V]) setUpFilter() {
 	if f := c.cfg.Filter; f != nil {
-		c.filter = filter.New[K](f.Capacity, f.FalsePositiveRate, c.filterLife(), c.local.Now)
+		c.filter = filter.New[K](f.Capacity, f.FalsePositiveRate, c.filterLife(), c.filterClock)
 		c.repeat(0, c.buildFilter)
 	}
 }
 
+// filterClock ages the filter. A step forward of the store's clock ends
+// announcements early, so it ages the filter by as much.
+func (c *Cache[K, V]) filterClock() instant {
+	if c.link == nil {
+		return c.local.Now()
+	}
+	_, forward := c.link.Clock.Moved()
+	return c.local.Now() + forward
+}
+
 // buildFilter builds the filter, and returns the time until the next build.
 func (c *Cache[K, V]) buildFilter() time.Duration {
+	if c.link != nil {
+		c.link.ReadClock(c.closing) // or a step before the first miss would go unnoticed
+	}
 	cfg, began := c.cfg.Filter, c.local.Now()
 	ctx, cancel := context.WithTimeout(c.closing, c.filterLife()) // after which it would be too old to use
 	defer cancel()

@@ -38,7 +38,7 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 			won = append(won, f)
 			continue
 		}
-		f.token, f.disowned = link.NewToken(), false
+		f.token, f.disowned = c.link.NewLeaseToken(), false
 		asking = append(asking, f)
 		steps = append(steps, store.Step{
 			Op: store.Acquire, Key: f.storeKey, Token: f.token, Seen: f.seen, Orphan: f.orphan, TTL: c.cfg.LeaseTTL,
@@ -50,12 +50,12 @@ func (c *Cache[K, V]) takeLeases(g *group[K, V]) (l *leases[K, V], won, lost []*
 	}
 
 	results, asked, err := c.acquire(asking, steps)
-	now := c.local.Now()
+	now := c.local.Awake()
 	for i, result := range results {
 		switch f := asking[i]; {
 		case err != nil:
 		case result.Status == store.Done:
-			f.granted.at, f.granted.now, f.granted.trip = now, result.Now, now-asked
+			f.granted, f.grantTrip = c.link.Clock.Grant(result.Now), now-asked
 			l.flights = append(l.flights, f)
 			if f.takeover {
 				c.stats.takeovers.Add(1)
@@ -103,17 +103,17 @@ func knownTagsOf[K comparable, V any](flights []*flight[K, V]) (names []string) 
 // more, and takes the first try's leases for orphans. It returns when the last
 // try began.
 func (c *Cache[K, V]) acquire(flights []*flight[K, V], steps []store.Step) (results []store.Result, asked instant, err error) {
-	asked = c.local.Now()
+	asked = c.local.Awake()
 	if results, err = c.link.Acquire(steps); !errors.Is(err, link.ErrStalled) {
 		return results, asked, err
 	}
 	c.mu.Lock()
 	for i, f := range flights {
-		steps[i].Orphan, f.token = f.token, link.NewToken()
+		steps[i].Orphan, f.token = f.token, c.link.NewLeaseToken()
 		steps[i].Token = f.token
 	}
 	c.mu.Unlock()
-	asked = c.local.Now()
+	asked = c.local.Awake()
 	results, err = c.link.ApplyContext(context.Background(), steps)
 	return results, asked, err
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/internal/borrow"
+	"github.com/herdless/herdless/internal/clock"
 	"github.com/herdless/herdless/internal/keys"
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/link"
@@ -79,6 +80,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 		flights:  map[K]*flight[K, V]{},
 		failures: map[K]*failure{},
 	}
+	c.local.SetWall(clock.WallOf(cfg.Store))
 	c.stopped = make(chan struct{})
 	c.closing, c.beginClosing = context.WithCancel(context.Background())
 	c.aborted, c.abort = context.WithCancel(context.Background())

@@ -3,6 +3,7 @@ package herdless
 import (
 	"time"
 
+	"github.com/herdless/herdless/internal/clock"
 	"github.com/herdless/herdless/internal/payload"
 	"github.com/herdless/herdless/store"
 )
@@ -27,18 +28,16 @@ type progress[K comparable, V any] struct {
 	noteUntil     time.Time        // and the present note
 
 	awaited      store.Lease // the last lease that was in the way
-	awaitedSince instant
+	awaitedSince instant     // by local.Clock.Awake, like askAgainAt
+	watch        clock.LeaseWatch
 	voidRounds   int
 	refusals     int
 	askAgainAt   instant // for the lease, after a refusal
 
-	mode    mode
-	marker  store.Token // the Unshared result that an unleased load stands under
-	granted struct {
-		at   instant
-		now  time.Time     // the store's clock, no later than at
-		trip time.Duration // and no more than this before it
-	}
+	mode      mode
+	marker    store.Token // the Unshared result that an unleased load stands under
+	granted   clock.Grant
+	grantTrip time.Duration // how long the reply to the acquire took
 }
 
 // mode is the terms on which a flight loads.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/herdless/herdless/internal/clock"
 	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/internal/payload"
 	"github.com/herdless/herdless/internal/tags"
@@ -30,6 +31,30 @@ type stored struct {
 // cut reports whether Expire has ended it early.
 func (s *stored) cut() bool { return s.expires.Before(s.Expires()) }
 
+// redate moves its dates back by any step that the store's clock has taken since.
+func (s *stored) redate(r clock.Reading, steps clock.Steps, known clock.Known) {
+	seems := r.Store.Sub(s.Loaded)
+	by := known.Correction(seems, steps.Age(s.id, seems, r.Sent)).Truncate(time.Microsecond)
+	s.Loaded, s.expires = s.Loaded.Add(-by), s.expires.Add(-by)
+	if s.cut() && s.expires.After(r.Store) { // an Expire is always in the past
+		s.expires = r.Store
+	}
+}
+
+// knownAge returns what a flight knows of a stored value's age at the given time.
+func knownAge[K comparable, V any](f *flight[K, V], id store.Token, at instant) clock.Known {
+	known := clock.Unknown
+	switch have := f.base; {
+	case have != nil && have.ID == id:
+		known.AtLeast, known.AtMost = at-have.Loaded, at-have.Loaded
+	case f.looked && !slices.Contains(f.earlier, id):
+		known.AtMost = at - f.began
+	case have != nil && have.ID != 0:
+		known.AtMost = at - have.Checked
+	}
+	return known
+}
+
 // revoked reports whether one of its tags no longer has the mark that it had.
 func (s *stored) revoked(marks map[string]store.Token) bool {
 	return s != nil && slices.ContainsFunc(s.Tags, func(t payload.Tag) bool { return marks[t.Name] != t.Mark })
@@ -47,7 +72,8 @@ func (s *stored) tagNames() (names []string) {
 // sighting is one key's record, as far as it concerns this cache.
 type sighting[K comparable, V any] struct {
 	store.Snapshot
-	at instant // just before the snapshot was taken
+	at    instant // just before the snapshot was taken
+	clock clock.Reading
 
 	result *stored      // the newest that decodes and whose tags are valid
 	note   *stored      // if it is newer than the result
@@ -69,16 +95,18 @@ func (c *Cache[K, V]) look(flights []*flight[K, V]) ([]sighting[K, V], error) {
 	for i, f := range flights {
 		storeKeys[i] = f.storeKey
 	}
-	at := c.local.Now()
+	at, sent := c.local.Now(), time.Now()
 	snapshots, err := c.link.Read(storeKeys)
 	if err != nil {
 		return nil, err
 	}
+	received := time.Now()
 	sightings := make([]sighting[K, V], len(flights))
 	var names []string
 	for i, f := range flights {
 		s := &sightings[i]
 		s.Snapshot, s.at = snapshots[i], at
+		s.clock = clock.Reading{Store: s.Now, Sent: sent, Received: received}
 		c.decode(f, s)
 		names = append(append(names, s.tags...), s.note.tagNames()...)
 	}
@@ -111,6 +139,9 @@ func (c *Cache[K, V]) decode(f *flight[K, V], s *sighting[K, V]) {
 		}
 		p, err := payload.Decode(v.Data)
 		found := &stored{Payload: p, id: v.ID, expires: v.Expires, until: v.Until}
+		if err == nil {
+			found.redate(s.clock, c.link.Clock.Steps(), knownAge(f, v.ID, s.at))
+		}
 		switch {
 		case err != nil:
 		case p.Kind == payload.Failed || p.Kind == payload.Abandoned:

@@ -11,7 +11,6 @@ import (
 
 	"github.com/herdless/herdless/internal/borrow"
 	"github.com/herdless/herdless/internal/keys"
-	"github.com/herdless/herdless/internal/link"
 	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/internal/tags"
 	"github.com/herdless/herdless/store"
@@ -151,7 +150,7 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V, opts ...Option) e
 		func(ctx context.Context) error {
 			c.mu.Lock()
 			f = c.newFlight(key, storeKey, writing, standby[K, V]{})
-			f.token, f.slot = link.NewToken(), c.slots.main
+			f.token, f.slot = c.link.NewLeaseToken(), c.slots.main
 			c.mu.Unlock()
 			err := c.write(ctx, f, results)
 			failed = err != nil
@@ -192,7 +191,7 @@ func (c *Cache[K, V]) write(ctx context.Context, f *flight[K, V], results []resu
 	if err != nil {
 		return err
 	}
-	f.granted.at, f.granted.now = c.local.Now(), seized[0].Now
+	f.granted = c.link.Clock.Grant(seized[0].Now)
 	l := &leases[K, V]{flights: []*flight[K, V]{f}}
 	if l.tags, err = tags.Begin(c.link, results[0].tags, false, store.LeaseGrace); err != nil {
 		return err

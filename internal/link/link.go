@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/herdless/herdless/internal/clock"
 	"github.com/herdless/herdless/internal/ratelog"
 	"github.com/herdless/herdless/store"
 )
@@ -34,6 +35,8 @@ type Config struct {
 // Link is a store as one cache on one instance sees it.
 type Link struct {
 	Config
+	Clock *clock.Follower // of the store
+
 	window atomic.Pointer[window]
 	errors atomic.Uint64
 	down   atomic.Bool // the breaker is open; set under mu
@@ -56,6 +59,7 @@ type Link struct {
 // New returns a link. It starts no goroutine while the store is healthy.
 func New(cfg Config) *Link {
 	l := &Link{Config: cfg}
+	l.Clock = clock.NewFollower(l.askClock)
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l
 }
@@ -122,17 +126,25 @@ func (l *Link) admit(ctx context.Context, n int, key func(int) string) error {
 }
 
 func (l *Link) read(ctx context.Context, keys []string) ([]store.Snapshot, error) {
+	sent := time.Now()
 	snapshots, err := l.Store.Read(ctx, store.Query{Cache: l.Cache, Keys: keys})
 	if err == nil && len(snapshots) != len(keys) {
 		err = fmt.Errorf("it returned %d records for %d keys", len(snapshots), len(keys))
+	}
+	if err == nil {
+		l.follow(ctx, sent, len(keys), func(i int) (string, time.Time) { return keys[i], snapshots[i].Now })
 	}
 	return snapshots, l.observe(ctx, &l.failedReads, keys[0], err)
 }
 
 func (l *Link) apply(ctx context.Context, steps []store.Step) ([]store.Result, error) {
+	sent := time.Now()
 	results, err := l.Store.Apply(ctx, store.Batch{Cache: l.Cache, From: l.Instance, Steps: steps})
 	if err == nil && len(results) != len(steps) {
 		err = fmt.Errorf("it returned %d results for %d steps", len(results), len(steps))
+	}
+	if err == nil {
+		l.follow(ctx, sent, len(steps), func(i int) (string, time.Time) { return steps[i].Key, results[i].Now })
 	}
 	return results, l.observe(ctx, &l.hungWrites, steps[0].Key, err)
 }

@@ -3,34 +3,51 @@ package local
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/herdless/herdless/internal/clock"
 )
 
 // Clock is the monotonic clock, corrected for the time that the machine spends
-// asleep, during which that clock may stand still.
+// asleep, during which that clock may stand still. A wall clock that is set
+// forward looks the same as sleep. So Now is for ages, where too much is safe,
+// and Awake is for waits.
 type Clock struct {
 	origin time.Time
 	slept  atomic.Int64
-	last   time.Time // of the last call to CatchUp
+
+	wall clock.Wall
+	// The two clocks at the last call of CatchUp.
+	lastWall  time.Time
+	lastAwake time.Duration
 }
 
 func (c *Clock) start() {
 	c.origin = time.Now()
-	c.last = c.origin
+	c.SetWall(time.Now)
+}
+
+// SetWall replaces the wall clock, before the first call of CatchUp.
+func (c *Clock) SetWall(wall clock.Wall) {
+	c.wall, c.lastWall, c.lastAwake = wall, wall().Round(0), c.Awake()
 }
 
 // Now reads the clock.
 func (c *Clock) Now() Instant { return time.Since(c.origin) + time.Duration(c.slept.Load()) }
 
+// Awake reads the monotonic clock alone. It does not compare with Now.
+func (c *Clock) Awake() time.Duration { return time.Since(c.origin) }
+
 // CatchUp moves the clock on if the wall clock has leapt ahead of it since the
 // last call, and reports whether it did. Calls must not overlap.
 func (c *Clock) CatchUp() bool {
-	now, last := time.Now(), c.last
-	c.last = now
-	return c.leap(now.Round(0).Sub(last.Round(0)) - now.Sub(last))
+	wall, awake := c.wall().Round(0), c.Awake()
+	by := wall.Sub(c.lastWall) - (awake - c.lastAwake)
+	c.lastWall, c.lastAwake = wall, awake
+	return c.leap(by)
 }
 
 func (c *Clock) leap(by time.Duration) bool {
-	if by < time.Second { // the wall clock is only being adjusted
+	if by < clock.Tolerance { // the wall clock is only being adjusted
 		return false
 	}
 	c.slept.Add(int64(by))
