@@ -120,8 +120,8 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 	}
 	orphaned := s.Lease.Holder == c.link.Instance && !c.holds(f.key, s.Lease.Token)
 	backoff := c.failures[f.key].during(c.local.Now())
-	// Without the note, the key has been loaded or invalidated since.
-	failsHere := backoff != nil && c.failures[f.key].local && s.note != nil && !s.note.cut()
+	// Unless the note blames this instance, the key has been loaded or invalidated since.
+	failsHere := backoff != nil && c.failures[f.key].local && s.note.blames(c.link.Instance)
 	if failsHere {
 		c.failures[f.key].checked = s.at
 	}
@@ -149,10 +149,10 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 		f.mode, f.marker = alone, 0
 	case current(s.note) && s.note.Kind == payload.Failed && !req.unprotected:
 		return c.shareFailure(f, s, waited)
-	case req.blind() && s.note != nil && s.note.Kind == payload.Abandoned && s.note.TTL > 0 && s.Now.Before(s.note.expires):
+	case req.blind() && s.note.undecided() && s.Now.Before(s.note.expires):
 		return c.leaveToCaller(f, s)
 	case failsHere && !held && !req.unprotected:
-		c.landNow(f, outcome[K, V]{err: backoff, ofLoad: true, waited: waited})
+		c.landNow(f, outcome[K, V]{err: backoff, ofLoad: true, waited: waited, word: out.word})
 		return stepLanded
 	case !held && s.result == nil && s.Announced.IsZero() && c.denies(f.key):
 		return c.landFiltered(f, out.word)

@@ -87,8 +87,8 @@ func jittered(d time.Duration, share, u float64) time.Duration {
 // backoff returns the pause after that many failures in a row. Jitter only
 // shortens it, so that the cap holds.
 func backoff(failures int, u float64) time.Duration {
-	const first, most = 100 * time.Millisecond, 5 * time.Second
-	pause := min(first<<min(failures-1, 8), most)
+	const first = 100 * time.Millisecond
+	pause := min(first<<min(failures-1, 8), maxBackoff)
 	return pause - time.Duration(float64(pause)*0.2*(1-u))
 }
 

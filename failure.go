@@ -18,6 +18,8 @@ const (
 	// look at the store or, without a store, an early retry.
 	maxFailures = 16_384
 
+	maxBackoff = 5 * time.Second
+
 	// failureMemory is how long after its backoff a failure still makes the
 	// next backoff longer.
 	failureMemory = 30 * time.Second
@@ -62,6 +64,17 @@ func withInstance(failed []payload.Digest, instance string) []payload.Digest {
 		return failed
 	}
 	return append(slices.Clip(failed), self)
+}
+
+// blames reports whether a note lists the instance among its LocalFailures, and
+// has not been ended by an Expire.
+func (s *stored) blames(instance string) bool {
+	return s != nil && !s.cut() && slices.Contains(payload.DecodeNote(s.Body).LocalFailures, payload.DigestOf(instance))
+}
+
+// undecided reports whether a note is that of a blind load which found nothing.
+func (s *stored) undecided() bool {
+	return s != nil && s.Kind == payload.Abandoned && s.TTL > 0 && len(payload.DecodeNote(s.Body).LocalFailures) == 0
 }
 
 // sharedErrorsIn returns the digests of the Config.SharedErrors that err matches.
@@ -148,6 +161,6 @@ func (c *Cache[K, V]) shareFailure(f *flight[K, V], s *sighting[K, V], waited bo
 	}
 	// Only a caller who surely came after the backoff tries again.
 	over := c.local.Now() + s.note.expires.Sub(s.Now)
-	c.land(f, outcome[K, V]{err: failed.err, ofLoad: true, waited: waited, goodUntil: max(over, f.began, 1)})
+	c.land(f, outcome[K, V]{err: failed.err, ofLoad: true, waited: waited, goodUntil: max(over, f.began, 1), word: word{s.at, f.since}})
 	return stepLanded
 }

@@ -254,6 +254,7 @@ func (c *Cache[K, V]) recordFailure(f *flight[K, V], r *result[K, V], err error,
 			r.note.LocalFailures = withInstance(f.localFailures, c.link.Instance)
 			if len(r.note.LocalFailures) < maxLocalFailures {
 				r.kind, r.backsOff = payload.Abandoned, f.ownFailures+1
+				r.life.TTL = maxBackoff // so that an Expire in any instance's backoff shows on the note
 				return
 			}
 		}

@@ -390,3 +390,37 @@ func TestLateCallerDoesNotShareADenialFromBeforeAnAnnouncement(t *testing.T) {
 		f.want(b, 1)
 	})
 }
+
+func TestInvalidationResetsALocalFailureThoughAnotherFollowsIt(t *testing.T) {
+	for _, method := range []string{"Invalidate", "Expire"} {
+		t.Run(method, func(t *testing.T) {
+			inSilence(t, func(t *testing.T, f *silentFleet) {
+				cfg := intConfig{TTL: time.Hour, LocalTTL: herdless.Off}
+				a, b := f.start(cfg), f.start(cfg)
+				broken := func(context.Context) (int, error) { return 0, herdless.LocalFailure(errOrigin) }
+				_, _ = a.GetOrLoad(t.Context(), "k", broken)
+				time.Sleep(ms)
+				if method == "Expire" {
+					f.must(b.Expire(t.Context(), "k"))
+				} else {
+					f.must(b.Invalidate(t.Context(), "k"))
+				}
+				_, _ = b.GetOrLoad(t.Context(), "k", broken)
+				f.want(a, 1)
+			})
+		})
+	}
+}
+
+func TestLateCallerDoesNotShareAFailureFromBeforeAnInvalidation(t *testing.T) {
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		cfg := intConfig{TTL: time.Hour, LocalTTL: herdless.Off}
+		a, b := f.start(cfg), f.start(cfg)
+		_, _ = a.GetOrLoad(t.Context(), "k", func(context.Context) (int, error) { return 0, errOrigin })
+		f.readReply.Store(int64(20 * ms))
+		go b.Get(t.Context(), "k")
+		time.Sleep(5 * ms)
+		f.must(a.Invalidate(t.Context(), "k"))
+		f.want(b, 1)
+	})
+}

@@ -113,9 +113,13 @@ func recordOf(key string, s store.Snapshot, marks map[string]store.Token) record
 			r.Values = append(r.Values, valueOf(version, p, stored.Expires, s.Now, marks, noStale[version]))
 		case !answered[version]:
 			if noStale[version] = p.Permanent; p.Failures > 0 {
+				var retryIn time.Duration
+				if p.Kind == payload.Failed { // no other note holds back the fleet
+					retryIn = max(stored.Expires.Sub(s.Now), 0)
+				}
 				r.Failures = append(r.Failures, failure{
 					Version: version, Count: p.Failures, Holder: shown(payload.DecodeNote(p.Body).Holder), Permanent: p.Permanent,
-					Age: seconds(s.Now.Sub(p.Loaded)), RetryIn: seconds(max(stored.Expires.Sub(s.Now), 0)),
+					Age: seconds(s.Now.Sub(p.Loaded)), RetryIn: seconds(retryIn),
 				})
 			}
 		}

@@ -31,7 +31,8 @@ const (
 	Unshared                 // there was a value, but each instance must load its own
 	Failed                   // the body is a Note, and the TTL is the backoff
 	// Abandoned says that the holder gave up through no fault of the origin. The
-	// body is a Note. For the length of the TTL, only a caller's load is of use.
+	// body is a Note. For the length of the TTL, those that it lists as having
+	// failed may back off; if it lists none, only a caller's load is of use.
 	Abandoned
 )
 
