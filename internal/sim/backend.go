@@ -29,6 +29,11 @@ const (
 	noVersion               // every release has the same Config.Version
 	noCoexistence           // a commit removes the values of other releases
 	noSharedDelete          // a deletion spares the values of other releases
+	noStrict                // Config.Strict is left out
+	noKeyTags               // Config.KeyTags is left out
+	noSharedErrors          // Config.SharedErrors is left out
+	noContext               // Config.Context is left out
+	noLocalFailure          // a loader does not mark its error
 )
 
 // backend is the far end of every wire: the memstore, and a record of what

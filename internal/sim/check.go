@@ -17,6 +17,9 @@ func (f *fleet) check() {
 			f.checkCall(c)
 		}
 	}
+	for _, l := range f.loads {
+		f.checkValues(l)
+	}
 	for _, w := range f.writes {
 		if w.end.before(w.on.crashed) && w.length() > 2*f.tripTime() {
 			f.violate("budget", "%v took %v", w, w.length())

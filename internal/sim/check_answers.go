@@ -60,6 +60,9 @@ func (f *fleet) forbids(c *call, a answer, v *version) *violation {
 	if text := f.tooOld(c, a, v); text != "" {
 		return &violation{"P6", fmt.Sprintf("v%d %s", v.id, text)}
 	}
+	if f.unconfirmed(c, v) {
+		return &violation{"P14", fmt.Sprintf("v%d was not confirmed within LocalTTL", v.id)}
+	}
 	return nil
 }
 
@@ -87,7 +90,7 @@ func (f *fleet) removed(w *write, c *call, a answer, v *version) bool {
 		return true
 	}
 	// It may have been stored in time to be expired, and so to be served stale.
-	if w.on != c.on && c.on.troubled(w.begin.at, c.end.at) {
+	if w.on != c.on && !c.on.strict && c.on.troubled(w.begin.at, c.end.at) {
 		return a.hasEntry && !a.stale
 	}
 	return a.hasEntry && !a.stale || c.begin.at > w.end.at+v.staleWindow() || v.staleWindow() == 0
@@ -104,21 +107,21 @@ func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
 	if w.heardBy(c, names) {
 		return true
 	}
-	// P8: local copies are served past LocalTTL if the store fails, which to a
-	// caller includes not answering by its deadline.
-	if c.on.troubled(c.begin.at, c.end.at) || c.end.at >= c.giveUp && c.length() <= f.tripTime() && c.length() > 0 {
-		return false
+	if c.on.strict && f.LocalTTL == herdless.Off {
+		return true
 	}
-	listening := f.Notices
+	// P8: unless the instance is Strict, local copies are served past LocalTTL if
+	// the store fails, which to a caller includes not answering by its deadline.
+	overdue := c.begin.at > w.end.at+f.trust(f.mayListen(c))
+	if c.on.troubled(c.begin.at, c.end.at) || c.end.at >= c.giveUp && c.length() <= f.tripTime() && c.length() > 0 {
+		return c.on.strict && overdue
+	}
 	for _, gap := range c.on.gaps {
 		if w.end.at < gap.end.at && gap.end.at < c.begin.at { // P8: they are checked after a gap
 			return true
 		}
-		if gap.begin.before(c.begin) && c.end.before(gap.end) {
-			listening = false
-		}
 	}
-	return c.begin.at > w.end.at+f.trust(listening)
+	return overdue
 }
 
 // tooOld is P6: it says what is wrong with a version's age, if anything.
@@ -147,8 +150,21 @@ func (f *fleet) tooOld(c *call, a answer, v *version) string {
 		return fmt.Sprintf("is not marked stale, but expired at %v", v.expires())
 	case c.begin.at > v.expires()+v.life.StaleWhileRevalidate && !f.mayServeStale(c, a.key):
 		return "is only for when a load fails or is slow"
+	case c.begin.at > v.expires()+tick && f.lostStaleWindows(c, v):
+		return "is stale, which a later load has forbidden"
 	}
 	return ""
+}
+
+// lostStaleWindows reports whether, before a call, its instance had followed a
+// version with a Permanent failure, or with a refresh-ahead that found nothing.
+func (f *fleet) lostStaleWindows(c *call, v *version) bool {
+	return slices.ContainsFunc(f.versionsOf(v.key), func(later *version) bool {
+		l := later.load
+		return (later.kind == failedForGood || later.kind == undecided) && l.on == c.on && l.finished() &&
+			v.making().end.before(l.begin) && l.end.at+f.tripTime() < c.begin.at &&
+			f.undisturbed(v.key, l.asked()-f.tripTime(), c.end.at)
+	})
 }
 
 // mayServeStale reports whether a call had a reason to use StaleIfError.
@@ -160,9 +176,7 @@ func (f *fleet) mayServeStale(c *call, key string) bool {
 
 // loadFailed reports whether a load's failure, or its backoff, can reach a call.
 func (f *fleet) loadFailed(c *call, key string) bool {
-	return slices.ContainsFunc(f.versionsFor(c.on, key), func(v *version) bool {
-		return v.load != nil && (v.kind >= failed || !v.load.finished()) && v.load.over() <= c.end.at
-	})
+	return slices.ContainsFunc(f.versionsFor(c.on, key), func(v *version) bool { return v.failedBy(c.end.at) })
 }
 
 // storeFailed reports whether a store failure can reach a call, perhaps by way

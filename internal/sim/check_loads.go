@@ -28,6 +28,9 @@ func (f *fleet) checkOneLoad(key string) {
 			if f.repeats(second, last) {
 				f.violate("P1", "%s is loaded at %v though the store has v%d", key, second.begin, last.id)
 			}
+			if f.cutsBackoff(second, last) {
+				f.violate("P4", "%s is loaded at %v, in the backoff after v%d", key, second.begin, last.id)
+			}
 			break
 		}
 	}

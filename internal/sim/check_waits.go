@@ -17,7 +17,8 @@ func (f *fleet) checkError(c *call, a answer) {
 	var caused bool
 	switch {
 	case is(herdless.ErrLoadFailed):
-		caused = slices.ContainsFunc(c.keys, func(key string) bool { return f.loadFailed(c, key) })
+		caused = true
+		f.checkFailure(c, a)
 	case is(herdless.ErrClosed):
 		caused = c.on.closing.begin.before(c.end)
 	case is(herdless.ErrStoreUnavailable):
@@ -54,7 +55,7 @@ func (f *fleet) standby(c *call, at time.Duration, window func(*version) time.Du
 			break
 		}
 		switch {
-		case v.kind == failedForGood:
+		case v.kind == failedForGood, v.kind == undecided:
 			return nil
 		case v.kind != failed:
 			last = v
@@ -109,6 +110,11 @@ func (f *fleet) checkBudget(c *call) {
 	}
 }
 
+// passesOn reports whether a load may leave a waiting call to the next load.
+func (f *fleet) passesOn(v *version, c *call) bool {
+	return v.on.release != c.on.release || v.kind == undecided || v.local && v.on != c.on && !f.surelyShared(v)
+}
+
 // dueBy returns when a lone read has to be over if nothing disturbs it: a poll
 // after the end of the load that it found running, or began.
 func (f *fleet) dueBy(c *call) time.Duration {
@@ -121,7 +127,7 @@ func (f *fleet) dueBy(c *call) time.Duration {
 	for _, v := range f.versionsOf(key) {
 		if l := v.load; l != nil && l.over()+f.tripTime() >= c.begin.at && l.begin.at <= joinBy {
 			from, limit = min(from, l.asked()), max(limit, l.over()+lag)
-			if l.on.release != c.on.release { // its result is of no use, so another load follows
+			if f.passesOn(v, c) {
 				joinBy = limit
 			}
 		}

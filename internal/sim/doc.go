@@ -16,7 +16,8 @@
 // reads of every kind, some with deadlines or cancelled; Set and the four
 // invalidations; restarts, crashes, partitions and evictions. Loaders are slow,
 // fail, panic, outlive LoadTimeout, read other keys and call Offer. Instances
-// may differ in Version, and have a filter whose builds are slow or fail.
+// may differ in Version and in Strict, and have a filter whose builds are slow or
+// fail. Errors may be shared, permanent or local.
 //
 // Store calls are delayed, refused, dropped, applied twice, applied with the reply lost,
 // applied after their timeout, or given up late by a stalled process. Notices
@@ -27,6 +28,9 @@
 //
 //   - P1: no two loads of a key overlap, and none repeats a fresh one.
 //   - P2: no read gets what an invalidation removed before the read began.
+//   - P4: a failure reaches callers only during its backoff, in which nothing is
+//     loaded, and an invalidation ends that. SharedErrors match everywhere. A
+//     LocalFailure stays on its instance until three have failed in a row.
 //   - P6: no value outlives its lifetime, and stale values are served when, and
 //     only when, their windows say so.
 //   - P8: a Version gets only its own values and failures, and reloads none of
@@ -35,6 +39,10 @@
 //   - P11: a key is denied only if a build that is young enough lacks it, no tier
 //     has it and nobody announced it. Such a key is not loaded.
 //   - P12: Close leaves no goroutine, flight or lease, and every record expires.
+//   - P13: a load has the values that it should and no others. With
+//     Config.Context, a call's context is not used once the call has returned.
+//   - P14: a Strict instance serves only what it has made, or the store has
+//     confirmed, within LocalTTL. A failing store is no exception to P2 for it.
 //   - A loader's first Offer answers its own instance's lone reads at once, and
 //     no others. It is not kept, and P2 holds for it.
 //   - Every answer is that of a load or a Set of its key, or an error with a

@@ -61,8 +61,10 @@ type load struct {
 	on       *instance
 	keys     []string
 	cause    herdless.Cause
-	trigger  *call // whose context values it has; nil for refresh-ahead
-	previous int   // the version that Previous gave it, or zero
+	trigger  *call    // that began its flight; nil for refresh-ahead
+	tenant   []string // the keys of the call whose kept values it has
+	scratch  bool     // it has the value that Config.Context leaves behind
+	previous int      // the version that Previous gave it, or zero
 	yields   []span
 	offer    span   // its first call of Offer
 	cutShort moment // when it saw its context end
@@ -76,10 +78,13 @@ type version struct {
 	load   *load  // or nil
 	set    *write // or nil
 	kind   versionKind
-	tags   []string // from options
+	tags   []string // from options and Config.KeyTags
 	late   []string // from Config.Tags
 	life   herdless.Lifetime
 	loaded time.Duration // when its lifetime began
+
+	err   error // the loader's
+	local bool  // that is a LocalFailure
 
 	unkept, unencodable bool
 }
@@ -90,6 +95,7 @@ const (
 	pending versionKind = iota
 	present
 	absent
+	undecided // absent to a load without a caller's values
 	failed
 	failedForGood
 )
@@ -204,10 +210,13 @@ func (h *history) String() string {
 }
 
 func (v *version) String() string {
-	kind := [...]string{"pending", "present", "absent", "failed", "failed for good"}[v.kind]
+	kind := [...]string{"pending", "present", "absent", "undecided", "failed", "failed for good"}[v.kind]
 	text := fmt.Sprintf("%s=v%d %s", v.key, v.id, kind)
 	if v.kind == present {
 		text += fmt.Sprintf(" %v tags=%v%v", v.life, v.tags, v.late)
+	}
+	if v.err != nil {
+		text += fmt.Sprintf(" (%v, local %v)", v.err, v.local)
 	}
 	if v.unencodable {
 		text += " unencodable"

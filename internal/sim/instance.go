@@ -13,6 +13,7 @@ type instance struct {
 	*fleet
 	label   string
 	release string // its Config.Version
+	strict  bool
 	cache   *herdless.Cache[string, int]
 	wire    *wire
 	radio   *radio // nil without notices
@@ -26,16 +27,18 @@ type instance struct {
 	troubles []span        // in which the store failed it, or was taken to be down
 	gaps     []span        // from Deaf to Listening
 	builds   []*build
+	replies  map[string][]span // the store's, to calls about each key
 }
 
 func (f *fleet) newInstance() *instance {
 	in := &instance{fleet: f, closing: span{never, never}, aborted: never.at, crashed: never, ready: make(chan struct{})}
 	defer close(in.ready)
 	in.wire, in.release = &wire{fleet: f, on: in}, pick(f.dice, f.Releases...)
+	in.strict, in.replies = f.dice.percent(f.Strict), map[string][]span{}
 	f.note(in, func(moment) {
 		in.label = string(rune('A' + len(f.instances)))
 		f.instances = append(f.instances, in)
-	}, "starts, with Version %q", in.release)
+	}, "starts, with Version %q and Strict %v", in.release, in.strict)
 
 	cfg := in.config()
 	switch {
@@ -66,6 +69,16 @@ func (in *instance) config() herdless.Config[string, int] {
 	if in.sabotage != noVersion {
 		cfg.Version = in.release
 	}
+	cfg.Strict = in.strict && in.sabotage != noStrict
+	if in.sabotage != noSharedErrors {
+		cfg.SharedErrors = pick(in.dice, sharedErrors, []error{sharedErrors[1], sharedErrors[0]})
+	}
+	if s.KeyTags && in.sabotage != noKeyTags {
+		cfg.KeyTags = func(key string) []string { return keyTags[key] }
+	}
+	if s.KeepsValues && in.sabotage != noContext {
+		cfg.Context = keepValues
+	}
 	if s.Rebuild > 0 {
 		// At this rate, no run meets a false positive.
 		cfg.Filter = &herdless.Filter[string]{Keys: in.listKeys, Capacity: 100, FalsePositiveRate: 1e-9, Rebuild: s.Rebuild}
@@ -83,7 +96,7 @@ func (in *instance) config() herdless.Config[string, int] {
 		cfg.RefreshAhead = &herdless.RefreshAhead[string]{}
 	}
 	if s.Always {
-		cfg.RefreshAhead.Always = []string{calmKeys[0], wildKeys[0]}
+		cfg.RefreshAhead.Always = alwaysKeys
 	}
 	return cfg
 }

@@ -16,6 +16,8 @@ import (
 var (
 	errNoRow  = errors.New("no such row")
 	errOrigin = errors.New("the origin failed")
+
+	sharedErrors = []error{errors.New("forbidden"), errors.New("over quota")}
 )
 
 type (
@@ -59,18 +61,18 @@ func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]i
 
 	failure, abort := failed, func() {}
 	if err == nil && in.dice.percent(in.FailingLoads) {
-		switch err = errOrigin; in.dice.below(10) {
-		case 0:
-			abort = func() { panic(errOrigin) }
-		case 1:
-			abort = runtime.Goexit
-		case 2:
-			failure, err = failedForGood, herdless.Permanent(errOrigin)
-		case 3, 4, 5:
-			if len(keys) > 1 { // a batch that fails in part
-				values := in.endLoad(l, versions, 1, failed)
-				return values, err
-			}
+		switch way := in.dice.below(10); {
+		case way == 0:
+			err, abort = errOrigin, func() { panic(errOrigin) }
+		case way == 1:
+			err, abort = errOrigin, runtime.Goexit
+		case way == 2:
+			failure, err = failedForGood, herdless.Permanent(in.errorFor(versions))
+		case way <= 5 && len(keys) > 1: // a batch that fails in part
+			err = in.errorFor(versions[1:])
+			return in.endLoad(l, versions, 1, failed), err
+		default:
+			err = in.errorFor(versions)
 		}
 	}
 	if err != nil {
@@ -81,10 +83,28 @@ func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]i
 	return in.endLoad(l, versions, len(keys), failed), nil
 }
 
+// errorFor chooses the error with which a loader fails these versions.
+func (in *instance) errorFor(versions []*version) error {
+	err, local := pick(in.dice, errOrigin, pick(in.dice, sharedErrors...)), in.dice.percent(in.LocalFailures)
+	in.locked(func() {
+		for _, v := range versions {
+			v.err, v.local = err, local
+		}
+	})
+	if local && in.sabotage != noLocalFailure {
+		return herdless.LocalFailure(err)
+	}
+	return err
+}
+
 func (in *instance) beginLoad(ctx context.Context, keys, tags []string) (*load, []*version) {
 	l := &load{on: in, keys: slices.Clone(keys), offer: span{never, never}, cutShort: never}
-	l.trigger, _ = ctx.Value(callKey{}).(*call)
 	l.cause, _ = ctx.Value(causeKey{}).(herdless.Cause)
+	l.tenant, _ = ctx.Value(tenantKey{}).([]string)
+	l.scratch, _ = ctx.Value(scratchKey{}).(bool)
+	if l.cause != herdless.CauseAhead {
+		l.trigger, _ = ctx.Value(callKey{}).(*call)
+	}
 	if previous, ok := herdless.Previous[int](ctx); ok {
 		l.previous = previous.Value
 	}
@@ -112,6 +132,9 @@ func (in *instance) endLoad(l *load, versions []*version, n int, failure version
 			kinds[i] = failure
 		case n == len(versions) && in.dice.percent(10):
 			kinds[i] = absent
+			if l.blind() {
+				kinds[i] = undecided
+			}
 		default:
 			kinds[i], values[v.key] = present, v.id
 		}
@@ -140,6 +163,9 @@ func (in *instance) newVersion(key string, tags []string) *version {
 	v := &version{key: key, on: in, tags: tags}
 	if isCalm(key) {
 		return v
+	}
+	if in.KeyTags {
+		v.tags = slices.Concat(tags, keyTags[key])
 	}
 	if in.LateTags && in.dice.percent(80) {
 		v.late = []string{pick(in.dice, allTags...)}

@@ -26,6 +26,9 @@ var (
 	wildKeys = []string{"k0", "k1", "k2"}
 	allKeys  = []string{"c0", "c1", "k0", "k1", "k2"}
 	allTags  = []string{"t0", "t1", "t2"}
+
+	alwaysKeys = []string{"c0", "k0"}
+	keyTags    = map[string][]string{"k0": {"t0"}, "k1": {"t0", "t1"}}
 )
 
 func isCalm(key string) bool { return strings.HasPrefix(key, "c") }
@@ -72,7 +75,7 @@ type settings struct {
 	MaxLoads, MaxBatch, MaxEntries                                  int
 	OnWaitTimeout, OnStoreDown                                      herdless.Fallback
 
-	Load, LoadMany, LateTags, RefreshAhead, Always bool
+	Load, LoadMany, LateTags, KeyTags, KeepsValues, RefreshAhead, Always bool
 }
 
 // weather is what may go wrong. Its numbers are percentages.
@@ -80,6 +83,7 @@ type weather struct {
 	Latency time.Duration // of a healthy call, each way
 
 	FailingLoads, NestedLoads, UnsharedLoads, Unprotected, Offers int
+	LocalFailures                                                 int // of the loaders' errors
 	Writes, FaultyCalls, LostNotices, LateNotices                 int
 
 	Clears, Evictions, Partitions, Gaps, Restarts bool
@@ -90,6 +94,7 @@ type plan struct {
 	Instances      int
 	Store, Notices bool
 	Releases       []string // the values of Config.Version to choose from
+	Strict         int      // the percentage of instances
 	settings
 	weather
 }
@@ -133,6 +138,10 @@ func newPlan(d *dice) plan {
 	}
 	p.Offers, p.Rebuild = pick(d, 0, 0, 60), pick(d, 0, 0, 0, 0, 200*ms, time.Second)
 	p.Releases = []string{"", "2"}[:pick(d, 1, 1, 2)]
+	p.KeyTags, p.KeepsValues, p.Strict = d.percent(30), d.percent(40), pick(d, 0, 0, 0, 50, 100)
+	if p.LocalFailures = pick(d, 0, 0, 50, 100); p.LocalFailures == 100 && p.FailingLoads == 40 {
+		p.FailingLoads = 80 // or three instances would seldom fail in a row
+	}
 	return p
 }
 

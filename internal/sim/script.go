@@ -118,7 +118,9 @@ func (in *instance) read(ctx context.Context, c *call, tags []string, opts []her
 		c.on, c.span = in, span{m, never}
 		in.calls = append(in.calls, c)
 	}, "%v begins: tags %v, unprotected %v, nested %v, gives up at %v", c, tags, c.unprotected, c.inside != nil, c.giveUp)
-	answers := in.ask(context.WithValue(ctx, callKey{}, c), c, tags, opts)
+	r := &request{Context: context.WithValue(ctx, callKey{}, c), on: in, keys: c.keys}
+	answers := in.ask(r, c, tags, opts)
+	r.ended.Store(true)
 	in.note(in, func(m moment) { c.end, c.answers = m, answers }, "%v returns %v", c, answers)
 }
 
@@ -155,15 +157,13 @@ func (in *instance) ask(ctx context.Context, c *call, tags []string, opts []herd
 
 func (in *instance) askMany(ctx context.Context, keys []string) (answers []answer) {
 	values, err := in.cache.GetMany(ctx, keys)
-	for _, key := range keys {
-		if id, ok := values[key]; ok {
-			answers = append(answers, answer{key: key, value: id})
-		} else if err == nil { // with an error, absent and failed keys look alike
-			answers = append(answers, answer{key: key, absent: true})
-		}
+	failed, _ := errors.AsType[herdless.KeyErrors[string]](err)
+	if err != nil && len(failed) == 0 {
+		in.violate("answer", "GetMany%v failed without KeyErrors: %v", keys, err)
 	}
-	if err != nil {
-		answers = append(answers, answer{err: err})
+	for _, key := range keys {
+		id, found := values[key]
+		answers = append(answers, answer{key: key, value: id, absent: !found && failed[key] == nil, err: failed[key]})
 	}
 	return answers
 }
@@ -193,7 +193,9 @@ func (f *fleet) planWrite(d *dice, key string) func(*instance) {
 	return func(in *instance) {
 		ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), writeKey{}, w), patience)
 		defer cancel()
-		in.write(ctx, w, tags, opts)
+		r := &request{Context: ctx, on: in, keys: w.names}
+		in.write(r, w, tags, opts)
+		r.ended.Store(true)
 	}
 }
 

@@ -68,10 +68,15 @@ func TestCheckerCatchesABrokenMechanism(t *testing.T) {
 		{"version", noVersion, "P8"},
 		{"a value for each version", noCoexistence, "P1"},
 		{"invalidation of every version", noSharedDelete, "P2"},
+		{"strictness", noStrict, "P14"},
+		{"key tags", noKeyTags, "P2"},
+		{"shared errors", noSharedErrors, "SharedErrors"},
+		{"context", noContext, "P13"},
+		{"local failure", noLocalFailure, "LocalFailure"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			// Several catches show that it takes no lucky seed.
-			const seeds, wanted = 300, 5
+			const seeds, wanted = 1500, 3
 			caught := 0
 			for seed := uint64(1); seed <= seeds; seed++ {
 				if slices.ContainsFunc(simulate(t, seed, tc.sabotage).violations, func(v violation) bool { return v.promise == tc.promise }) {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/herdless/herdless/internal/keys"
 	"github.com/herdless/herdless/internal/link"
 	"github.com/herdless/herdless/store"
 )
@@ -45,13 +46,32 @@ type writeKey struct{}
 
 func (w *wire) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
 	q.Keys = slices.Clone(q.Keys)
-	return carry(ctx, w, func() ([]store.Snapshot, error) { return w.backend.read(w.on, q) })
+	began := w.now()
+	snapshots, err := carry(ctx, w, func() ([]store.Snapshot, error) { return w.backend.read(w.on, q) })
+	for i := range snapshots {
+		w.noteReply(began, q.Keys[i])
+	}
+	return snapshots, err
 }
 
 func (w *wire) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
 	b.Steps = slices.Clone(b.Steps)
 	writer, _ := ctx.Value(writeKey{}).(*write)
-	return carry(ctx, w, func() ([]store.Result, error) { return w.backend.apply(w.on, writer, b), nil })
+	began := w.now()
+	results, err := carry(ctx, w, func() ([]store.Result, error) { return w.backend.apply(w.on, writer, b), nil })
+	for i, step := range b.Steps[:len(results)] {
+		if results[i].Status == store.Done && (step.Op == store.Commit || step.Op == store.Renew) {
+			w.noteReply(began, step.Key)
+		}
+	}
+	return results, err
+}
+
+// noteReply records a reply that can confirm a copy of a key.
+func (w *wire) noteReply(began time.Duration, storeKey string) {
+	if key, ok := keys.AsEntry(storeKey); ok {
+		w.locked(func() { w.on.replies[key] = append(w.on.replies[key], span{moment{at: began}, moment{at: w.now()}}) })
+	}
 }
 
 func (w *wire) Clear(ctx context.Context, s store.Sweep) (string, error) {
