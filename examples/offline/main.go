@@ -1,9 +1,10 @@
 // Offline is a client that keeps its cache on disk, so it has something to show
-// after a restart, and while its origin is out of reach.
+// after a restart, and while its origin is out of reach. From the directory
+// examples:
 //
-//	go run ./examples/offline -serve   # an origin that tells the time
-//	go run ./examples/offline          # in another terminal: from the origin
-//	go run ./examples/offline          # from disk, with its true age
+//	go run ./offline -serve   # an origin that tells the time
+//	go run ./offline          # in another terminal: from the origin
+//	go run ./offline          # from disk, with its true age
 //
 // Stop the origin and wait out the TTL: the client still answers at once. Start
 // the origin again, and one run refreshes the cache for the next.
