@@ -347,3 +347,48 @@ func TestFilterPassesAnAnnouncedKeyAfterAStepForward(t *testing.T) {
 		is(t, get(t.Context(), reader, "absent").err, herdless.ErrNotFound)
 	})
 }
+
+func TestCopyThatExpiresBeforeItsRecordIsLoadedAgain(t *testing.T) {
+	withClocks(t, func(t *testing.T, f *clockedFleet) {
+		counted := &silentFleet{Store: f.view()}
+		cfg := f.config(counted)
+		cfg.StoreTimeout, cfg.StaleIfError = 50*ms, time.Hour
+		c := open(t, cfg)
+		get(t.Context(), c, "k")
+		f.server.step(-900 * ms) // too short to be noticed
+		time.Sleep(time.Minute + 200*ms)
+		get(t.Context(), c, "k").is(t, "k#2", 0)
+		equal(t, "reads of the store", counted.reads.Load(), 2)
+	})
+}
+
+// refusesCommits is a store that stops taking results on demand.
+type refusesCommits struct {
+	store.Store
+	on atomic.Bool
+}
+
+func (s *refusesCommits) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
+	if s.on.Load() && b.Steps[0].Op == store.Commit {
+		return nil, errOrigin
+	}
+	return s.Store.Apply(ctx, b)
+}
+
+func TestCopyThatWasNeverStoredDoesNotDateAnOlderValue(t *testing.T) {
+	withClocks(t, func(t *testing.T, f *clockedFleet) {
+		refusing := &refusesCommits{Store: f.view()}
+		c := open(t, f.config(refusing))
+		get(t.Context(), c, "k")
+		f.server.step(-time.Hour)
+		time.Sleep(50 * time.Second)
+		refusing.on.Store(true)
+		_, err := c.Reload(t.Context(), "k", 0)
+		must(t, err)
+		refusing.on.Store(false)
+		time.Sleep(20 * time.Second)
+		if r := get(t.Context(), c, "k"); r.Value == "k#1" {
+			t.Errorf("got k#1 after 70s, with the age %v", r.Age)
+		}
+	})
+}

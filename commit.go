@@ -172,6 +172,9 @@ func (c *Cache[K, V]) landResult(f *flight[K, V], r *result[K, V], valid local.E
 		}
 	case keeps:
 		r.entry.ID, r.entry.Checked = id, r.times.Checked
+		if r.storeFailed { // so that it is plainly unchecked since its load, however short that was
+			r.entry.Checked = min(r.entry.Checked, r.entry.Loaded-1)
+		}
 		c.keep(f.key, r.entry, r.tags, valid)
 		delete(c.failures, f.key)
 	}

@@ -102,6 +102,10 @@ func (c *Cache[K, V]) judge(req *request[K, V], f *flight[K, V], s *sighting[K, 
 		return v != nil && (s.Now.Before(v.expires) || waited && !v.cut() && !slices.Contains(f.earlier, v.id))
 	}
 	answered := current(s.result) && s.result.id != f.replaces
+	if answered && !waited && s.entry != nil && s.result.Kind != payload.Unshared {
+		// After a slight step back of the store's clock, this instance may know better.
+		answered = f.began <= s.entry.Expires+2*c.cfg.StoreTimeout
+	}
 	lands := f.kind == checking || answered && s.result.Kind != payload.Unshared
 
 	c.mu.Lock()

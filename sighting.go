@@ -49,7 +49,7 @@ func knownAge[K comparable, V any](f *flight[K, V], id store.Token, at instant) 
 		known.AtLeast, known.AtMost = at-have.Loaded, at-have.Loaded
 	case f.looked && !slices.Contains(f.earlier, id):
 		known.AtMost = at - f.began
-	case have != nil && have.ID != 0:
+	case have != nil && have.ID != 0 && have.Checked >= have.Loaded: // the store did have that copy
 		known.AtMost = at - have.Checked
 	}
 	return known
