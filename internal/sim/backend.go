@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/herdless/herdless/internal/keys"
 	"github.com/herdless/herdless/store"
-	"github.com/herdless/herdless/store/memstore"
 )
 
 const cacheName = "sim"
@@ -34,19 +32,19 @@ const (
 	noSharedErrors          // Config.SharedErrors is left out
 	noContext               // Config.Context is left out
 	noLocalFailure          // a loader does not mark its error
+	noStoreClock            // at a step back, the store's clock stops instead, which no instance can see
 )
 
-// backend is the far end of every wire: the memstore, and a record of what
+// backend is the far end of every wire: the store, and a record of what
 // reached it.
 type backend struct {
 	*history
 	sabotage sabotage
-	mem      *memstore.Store
+	mem      memory
 
 	// busy is held over each call of mem, and so while it sends notices.
 	busy   sync.Mutex
 	writer *write                // on whose behalf the present call is made
-	silent bool                  // it is no instance's, and sends no notices
 	marks  map[string]store.Mark // the latest of each record ever touched
 
 	// revoked has the times at which each record lost a running lease to
@@ -57,14 +55,15 @@ type backend struct {
 func (b *backend) read(on *instance, q store.Query) ([]store.Snapshot, error) {
 	b.busy.Lock()
 	defer b.busy.Unlock()
-	snapshots, err := b.mem.Read(context.Background(), q)
+	snapshots := make([]store.Snapshot, len(q.Keys))
 	for i, key := range q.Keys {
+		snapshots[i] = b.mem.read(key)
 		if _, isTag := keys.AsTag(key); isTag && b.sabotage == noTagCheck {
 			snapshots[i].Mark = b.marks[key]
 		}
 	}
 	b.note(on, nil, "    store: read %v", readLog{q.Keys, snapshots})
-	return snapshots, err
+	return snapshots, nil
 }
 
 func (b *backend) apply(on *instance, w *write, batch store.Batch) []store.Result {
@@ -85,7 +84,7 @@ func (b *backend) apply(on *instance, w *write, batch store.Batch) []store.Resul
 	return results
 }
 
-// step needs busy.
+// step takes a step and, if it is an instance's, sends its notice. It needs busy.
 func (b *backend) step(from string, step store.Step) store.Result {
 	if step.Op == store.Renew && b.sabotage == noRenewal {
 		return store.Result{Status: store.Done}
@@ -93,45 +92,30 @@ func (b *backend) step(from string, step store.Step) store.Result {
 	if b.sabotage == noAnnouncement {
 		step.Announce = 0
 	}
-	take := func(step store.Step) store.Result {
-		results, _ := b.mem.Apply(context.Background(), store.Batch{Cache: cacheName, From: from, Steps: []store.Step{step}})
-		return results[0]
-	}
-	before, _ := b.mem.Read(context.Background(), store.Query{Cache: cacheName, Keys: []string{step.Key}})
-	result := take(step)
-	was, removes := before[0], step.Op == store.Delete || step.Op == store.Seize || step.Op == store.Expire
+	was := b.mem.read(step.Key)
+	result := b.mem.apply(from, step)
+	removes := step.Op == store.Delete || step.Op == store.Seize || step.Op == store.Expire
 	if was.Lease.Deadline.After(result.Now) && was.Lease.Token != result.Lease.Token && step.Op != store.Commit ||
 		removes && len(was.Values) > 0 {
 		b.revoked[step.Key] = append(b.revoked[step.Key], b.now())
 	}
-	if step.Op == store.Commit && result.Status == store.Lost && b.sabotage == noFence {
-		b.silent = true
-		take(store.Step{Op: store.Seize, Key: step.Key, Token: step.Token, TTL: ms})
-		b.silent = false
-		return take(step)
+
+	record := b.mem.records[step.Key]
+	switch {
+	case b.sabotage == noFence && step.Op == store.Commit && result.Status == store.Lost:
+		b.mem.apply(from, store.Step{Op: store.Seize, Key: step.Key, Token: step.Token, TTL: ms})
+		result = b.mem.apply(from, step)
+	case b.sabotage == noCoexistence && step.Op == store.Commit && result.Status == store.Done:
+		record.Values = record.Values[:1]
+		b.mem.records[step.Key] = record
+	case b.sabotage == noSharedDelete && step.Op == store.Delete && len(was.Values) > 1:
+		record.Values = was.Values[1:]
+		b.mem.records[step.Key] = record
 	}
-	if step.Op == store.Commit && result.Status == store.Done && b.sabotage == noCoexistence {
-		step.Value.ID = step.Token
-		b.rewrite(step.Key, []store.Value{step.Value})
-	}
-	if step.Op == store.Delete && b.sabotage == noSharedDelete && len(was.Values) > 1 {
-		b.rewrite(step.Key, was.Values[1:])
+	if event := step.Op.Event(); event != 0 && result.Status == store.Done && from != "" {
+		b.mem.notify(store.Notice{Event: event, Key: step.Key, From: from})
 	}
 	return result
-}
-
-// rewrite leaves a record with just these values, and tells nobody. It needs busy.
-func (b *backend) rewrite(key string, values []store.Value) {
-	steps, newest := []store.Step{{Op: store.Delete, Key: key}}, store.Token(0)
-	for _, v := range slices.Backward(values) {
-		steps = append(steps,
-			store.Step{Op: store.Acquire, Key: key, Token: v.ID, Seen: newest, TTL: ms},
-			store.Step{Op: store.Commit, Key: key, Token: v.ID, Value: v})
-		newest = v.ID
-	}
-	b.silent = true
-	_, _ = b.mem.Apply(context.Background(), store.Batch{Cache: cacheName, Steps: steps})
-	b.silent = false
 }
 
 func (b *backend) clear(on *instance, w *write, s store.Sweep) (string, error) {
@@ -141,8 +125,23 @@ func (b *backend) clear(on *instance, w *write, s store.Sweep) (string, error) {
 	b.noteUpset(on, "", "    store: clear")
 	for key := range b.marks {
 		b.revoked[key] = append(b.revoked[key], b.now())
+		b.mem.apply(s.From, store.Step{Op: store.Delete, Key: key})
 	}
-	return b.mem.Clear(context.Background(), s)
+	b.mem.notify(store.Notice{Event: store.Cleared, From: s.From})
+	return "", nil
+}
+
+// subscribe starts a radio's notices, until stop.
+func (b *backend) subscribe(r *radio) (stop func()) {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	b.mem.subscribers = append(b.mem.subscribers, r)
+	r.deliver(store.Notice{Event: store.Listening}, nil)
+	return func() {
+		b.busy.Lock()
+		defer b.busy.Unlock()
+		b.mem.subscribers = slices.DeleteFunc(b.mem.subscribers, func(other *radio) bool { return other == r })
+	}
 }
 
 // evict drops a record without a notice, as a full Redis would.
@@ -150,9 +149,7 @@ func (b *backend) evict(storeKey string) {
 	b.busy.Lock()
 	defer b.busy.Unlock()
 	b.noteUpset(nil, storeKey, "store evicts %q", storeKey)
-	b.silent = true
 	b.step("", store.Step{Op: store.Delete, Key: storeKey})
-	b.silent = false
 }
 
 // noteUpset records an upset to one record, or to all if the key is empty. One
@@ -172,8 +169,7 @@ func (b *backend) leftovers() (left []string) {
 	b.busy.Lock()
 	defer b.busy.Unlock()
 	for key := range b.marks {
-		snapshots, _ := b.mem.Read(context.Background(), store.Query{Cache: cacheName, Keys: []string{key}})
-		if !snapshots[0].Until().IsZero() {
+		if !b.mem.read(key).Until().IsZero() {
 			left = append(left, key)
 		}
 	}
@@ -184,10 +180,9 @@ func (b *backend) leftovers() (left []string) {
 func (b *backend) leasesOf(on *instance) (held []string) {
 	b.busy.Lock()
 	defer b.busy.Unlock()
-	leases, _ := b.mem.Leases(context.Background(), cacheName)
-	for _, l := range leases {
-		if l.Lease.Holder == on.name {
-			held = append(held, l.Key)
+	for key := range b.mem.records {
+		if lease := b.mem.read(key).Lease; lease.Token != 0 && lease.Holder == on.name {
+			held = append(held, key)
 		}
 	}
 	return held

@@ -42,7 +42,7 @@ func (f *fleet) checkAbsence(c *call, a answer) {
 			}
 		}
 	}
-	if f.omits(c, a.key) {
+	if f.omits(c, a.key, 0) {
 		if broken = f.forbidsDenial(c, a.key); broken == nil {
 			return
 		}
@@ -93,7 +93,7 @@ func (f *fleet) removed(w *write, c *call, a answer, v *version) bool {
 	if w.on != c.on && !c.on.strict && c.on.troubled(w.begin.at, c.end.at) {
 		return a.hasEntry && !a.stale
 	}
-	return a.hasEntry && !a.stale || c.begin.at > w.end.at+v.staleWindow() || v.staleWindow() == 0
+	return a.hasEntry && !a.stale || c.begin.at > w.end.at+v.staleWindow()+f.unseenSteps(c.on, w.begin.at, c.end.at) || v.staleWindow() == 0
 }
 
 // mustKnow reports whether a call's instance had to have followed a write.
@@ -126,7 +126,8 @@ func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
 
 // tooOld is P6: it says what is wrong with a version's age, if anything.
 func (f *fleet) tooOld(c *call, a answer, v *version) string {
-	if a.hasEntry && a.age+tick < c.begin.at-v.loaded {
+	unseen := f.unseenSteps(c.on, v.making().begin.at-f.tripTime(), c.end.at)
+	if a.hasEntry && a.age+tick+unseen < c.begin.at-v.loaded {
 		return fmt.Sprintf("is older than it says, being from %v", v.loaded)
 	}
 	// Waiters accept the load that they waited for, which lasts to its commit.
@@ -143,12 +144,13 @@ func (f *fleet) tooOld(c *call, a answer, v *version) string {
 	case !f.capped():
 		served = max(served, c.end.at-f.lag())
 	}
+	served -= unseen
 	switch {
 	case served > v.expires()+v.staleWindow():
 		return fmt.Sprintf("was of no more use after %v", v.expires()+v.staleWindow())
 	case a.hasEntry && !a.stale && served > v.expires():
 		return fmt.Sprintf("is not marked stale, but expired at %v", v.expires())
-	case c.begin.at > v.expires()+v.life.StaleWhileRevalidate && !f.mayServeStale(c, a.key):
+	case c.begin.at-unseen > v.expires()+v.life.StaleWhileRevalidate && !f.mayServeStale(c, a.key):
 		return "is only for when a load fails or is slow"
 	case c.begin.at > v.expires()+tick && f.lostStaleWindows(c, v):
 		return "is stale, which a later load has forbidden"

@@ -50,7 +50,7 @@ func (f *fleet) forbidsFailure(c *call, a answer, v *version) *violation {
 	if v.on != c.on && v.local && v.load.finished() && f.mostInARow(v) < sharedAfter {
 		return &violation{"LocalFailure", "was another instance's own"}
 	}
-	if c.begin.at > v.load.over()+f.longestBackoff(v)+2*f.tripTime() {
+	if c.begin.at > v.load.over()+f.longestBackoff(v)+2*f.tripTime()+f.unseenSteps(c.on, v.load.begin.at-f.tripTime(), c.end.at) {
 		return &violation{"P4", "was past its backoff"}
 	}
 	// Like an absence, a failure has only the tags that were known before the load.

@@ -42,7 +42,7 @@ func (f *fleet) mayOverlap(first, second *load, key string) bool {
 	if !f.Store { // the flight is all there is, and it may queue
 		invalidated = f.upsetsOf(key, min(first.asked(), second.asked()), to) > 0
 	}
-	lostLease := first.on.troubled(from, to) || second.on.troubled(from, to)
+	lostLease := first.on.troubled(from, to) || second.on.troubled(from, to) || f.storeLeapt(from, to)
 	return invalidated || lostLease || f.exempt(first, key) || f.exempt(second, key)
 }
 
@@ -63,7 +63,8 @@ func (f *fleet) exempt(l *load, key string) bool {
 	}
 	return slices.ContainsFunc(f.versionsFor(l.on, key), func(v *version) bool {
 		unshared := v.kind == present && (v.unkept || v.unencodable)
-		return unshared && v.loaded <= to && v.expires()+2*f.tripTime() >= from
+		return unshared && v.loaded <= to &&
+			v.expires()+2*f.tripTime()+f.unseenSteps(l.on, v.making().begin.at-f.tripTime(), to) >= from
 	})
 }
 

@@ -12,7 +12,7 @@
 //
 // # What runs
 //
-// Up to four instances share a memstore, or one has no store. The script has
+// Up to four instances share a store in memory, or one has no store. The script has
 // reads of every kind, some with deadlines or cancelled; Set and the four
 // invalidations; restarts, crashes, partitions and evictions. Loaders are slow,
 // fail, panic, outlive LoadTimeout, read other keys and call Offer. Instances
@@ -22,7 +22,8 @@
 // Store calls are delayed, refused, dropped, applied twice, applied with the reply lost,
 // applied after their timeout, or given up late by a stalled process. Notices
 // are delayed, duplicated and dropped, with or without a warning, or the store
-// has none. Only the cache's public API is used.
+// has none. The store's clock and the instances' wall clocks step both ways.
+// Only the cache's public API is used, and its test seam for the wall clock.
 //
 // # What is checked
 //
@@ -32,7 +33,8 @@
 //     loaded, and an invalidation ends that. SharedErrors match everywhere. A
 //     LocalFailure stays on its instance until three have failed in a row.
 //   - P6: no value outlives its lifetime, and stale values are served when, and
-//     only when, their windows say so.
+//     only when, their windows say so. No step of a clock extends a lifetime,
+//     unless the store's went back by a little and the instance could not see it.
 //   - P8: a Version gets only its own values and failures, and reloads none of
 //     them because of another. P1 and P2 hold across Versions.
 //   - P9: MaxLoads and MaxBatch hold, and no loader waits for itself.

@@ -61,10 +61,11 @@ func (in *instance) filters(from, to time.Duration) (builds []*build) {
 	return slices.DeleteFunc(builds, func(b *build) bool { return from >= b.begin.at+2*in.Rebuild })
 }
 
-// omits reports whether a filter that may have answered a call lacks the key.
-func (f *fleet) omits(c *call, key string) bool {
+// omits reports whether a filter that may have answered a call lacks the key,
+// of those whose builds began no sooner than a time.
+func (f *fleet) omits(c *call, key string, since time.Duration) bool {
 	return slices.ContainsFunc(c.on.filters(c.begin.at-f.tripTime(), c.end.at), func(b *build) bool {
-		return !slices.Contains(b.keys, key)
+		return b.begin.at >= since && !slices.Contains(b.keys, key)
 	})
 }
 
@@ -84,7 +85,12 @@ func (f *fleet) forbidsDenial(c *call, key string) *violation {
 // announced reports whether a write's announcement of a key binds a call.
 func (f *fleet) announced(w *write, c *call, key string) bool {
 	if w.method != "Set" && w.method != "Invalidate" || !slices.Contains(w.names, key) ||
-		!w.end.before(c.begin) || c.end.at >= w.begin.at+2*f.Rebuild || w.refused() {
+		!w.end.before(c.begin) || c.end.at >= w.begin.at+2*f.Rebuild-f.slightLeaps(w.begin.at, c.end.at) || w.refused() {
+		return false
+	}
+	// A step forward of the store's clock ends announcements early. A build that
+	// began after the write may then decide, as it saw what the writer did.
+	if f.storeLeapt(w.begin.at-f.tripTime(), c.end.at) && f.omits(c, key, w.begin.at) {
 		return false
 	}
 	if w.on == c.on || w.heardBy(c, []string{key}) {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/store"
-	"github.com/herdless/herdless/store/memstore"
 )
 
 // fleet is one run of one seed.
@@ -24,7 +23,7 @@ type fleet struct {
 func newFleet(seed uint64, s sabotage) *fleet {
 	f := &fleet{plan: newPlan(newDice(seed, 1)), history: &history{}, seed: seed, sabotage: s, dice: newDice(seed, 2)}
 	f.backend = &backend{
-		history: f.history, sabotage: s, mem: memstore.New(),
+		history: f.history, sabotage: s, mem: memory{records: map[string]store.Record{}},
 		marks: map[string]store.Mark{}, revoked: map[string][]time.Duration{},
 	}
 	f.seats = make([]atomic.Pointer[instance], f.Instances)
@@ -55,9 +54,9 @@ func (f *fleet) run() {
 		return
 	}
 
-	time.Sleep(2 * time.Hour)
+	time.Sleep(2*time.Hour + storeSteps*longStep)
 	if left := f.backend.leftovers(); len(left) > 0 {
-		f.violate("P12", "the store still has %q after two hours", left)
+		f.violate("P12", "the store still has %q hours later", left)
 	}
 	f.check()
 }

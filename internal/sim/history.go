@@ -156,6 +156,7 @@ type history struct {
 	versions   []*version // a version's id is its index plus one
 	writes     []*write
 	upsets     []*upset
+	steps      []clockStep
 	violations []violation
 }
 
@@ -163,6 +164,11 @@ type history struct {
 type violation struct{ promise, text string }
 
 func (h *history) now() time.Duration { return time.Since(h.start) }
+
+// since returns a span that ends now. Only its times are set.
+func (h *history) since(began time.Duration) span {
+	return span{moment{at: began}, moment{at: h.now()}}
+}
 
 // note adds a line, and passes its moment to record, under mu. The arguments
 // are formatted only if the history is printed, so they must not change.

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/herdless/herdless"
@@ -18,7 +19,8 @@ type instance struct {
 	wire    *wire
 	radio   *radio // nil without notices
 	ready   chan struct{}
-	name    string // as the store knows it; guarded by backend.busy
+	name    string       // as the store knows it; guarded by backend.busy
+	offset  atomic.Int64 // of its wall clock
 
 	// Guarded by history.mu.
 	closing  span
@@ -28,6 +30,7 @@ type instance struct {
 	gaps     []span        // from Deaf to Listening
 	builds   []*build
 	replies  map[string][]span // the store's, to calls about each key
+	readings []span            // every reply, as each shows the store's clock
 }
 
 func (f *fleet) newInstance() *instance {

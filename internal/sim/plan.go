@@ -86,7 +86,7 @@ type weather struct {
 	LocalFailures                                                 int // of the loaders' errors
 	Writes, FaultyCalls, LostNotices, LateNotices                 int
 
-	Clears, Evictions, Partitions, Gaps, Restarts bool
+	Clears, Evictions, Partitions, Gaps, Restarts, StoreClock, WallClocks bool
 }
 
 // plan is all that a seed decides before the script.
@@ -155,6 +155,7 @@ func (p *plan) roughen(d *dice) {
 	p.LostNotices, p.LateNotices = pick(d, 0, 0, 30, 100), pick(d, 0, 0, 50)
 	p.Clears, p.Evictions, p.Partitions = d.percent(25), d.percent(25), d.percent(25)
 	p.Gaps, p.Restarts = d.percent(25), d.percent(30)
+	p.StoreClock, p.WallClocks = d.percent(20), d.percent(15)
 }
 
 func (p *plan) String() string { return fmt.Sprintf("%+v", *p) }

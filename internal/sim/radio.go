@@ -19,11 +19,11 @@ type radio struct {
 	gaps    int                // in force
 }
 
-func (r *radio) Subscribe(cache string, receive func(store.Notice)) (stop func()) {
+func (r *radio) Subscribe(_ string, receive func(store.Notice)) (stop func()) {
 	r.turn.Lock()
 	r.receive = receive
 	r.turn.Unlock()
-	unsubscribe := r.backend.mem.Subscribe(cache, r.send)
+	unsubscribe := r.backend.subscribe(r)
 	return func() {
 		unsubscribe()
 		r.turn.Lock()
@@ -32,13 +32,9 @@ func (r *radio) Subscribe(cache string, receive func(store.Notice)) (stop func()
 	}
 }
 
-// send is called by the memstore; except for Listening, under backend.busy.
+// send is called by the store, under backend.busy.
 func (r *radio) send(n store.Notice) {
-	if n.Event == store.Listening {
-		r.deliver(n, nil)
-		return
-	}
-	if r.backend.silent || r.cuts.Load() > 0 || r.dice.percent(r.LostNotices) {
+	if r.cuts.Load() > 0 || r.dice.percent(r.LostNotices) {
 		return
 	}
 	writer := r.backend.writer

@@ -63,6 +63,14 @@ func (f *fleet) script(d *dice) (actions []action) {
 			}
 		}
 	})
+	mishap(f.StoreClock, 1+d.below(storeSteps), func(int) func(*instance) {
+		by := pickStep(d)
+		return func(*instance) { f.backend.setClock(by) }
+	})
+	mishap(f.WallClocks, 2, func(int) func(*instance) {
+		by := pickStep(d)
+		return func(in *instance) { in.setClock(by) }
+	})
 	slices.SortStableFunc(actions, func(a, b action) int { return int(a.at - b.at) })
 	return actions
 }

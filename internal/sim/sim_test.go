@@ -73,6 +73,7 @@ func TestCheckerCatchesABrokenMechanism(t *testing.T) {
 		{"shared errors", noSharedErrors, "SharedErrors"},
 		{"context", noContext, "P13"},
 		{"local failure", noLocalFailure, "LocalFailure"},
+		{"store clock", noStoreClock, "P6"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			// Several catches show that it takes no lucky seed.

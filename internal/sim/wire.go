@@ -70,7 +70,7 @@ func (w *wire) Apply(ctx context.Context, b store.Batch) ([]store.Result, error)
 // noteReply records a reply that can confirm a copy of a key.
 func (w *wire) noteReply(began time.Duration, storeKey string) {
 	if key, ok := keys.AsEntry(storeKey); ok {
-		w.locked(func() { w.on.replies[key] = append(w.on.replies[key], span{moment{at: began}, moment{at: w.now()}}) })
+		w.locked(func() { w.on.replies[key] = append(w.on.replies[key], w.since(began)) })
 	}
 }
 
@@ -86,6 +86,8 @@ func carry[R any](ctx context.Context, w *wire, arrive func() (R, error)) (reply
 	defer func() {
 		if err != nil {
 			w.on.noteTrouble(began, err)
+		} else if _, isClear := any(reply).(string); !isClear {
+			w.locked(func() { w.on.readings = append(w.on.readings, w.since(began)) })
 		}
 	}()
 
