@@ -102,8 +102,7 @@ func (c *comparison) differs(was *snapshot, got reflect.Value, tr *traits, custo
 		same = bytes.Equal(was.held.([]byte), got.Bytes()) || custom && sameJSON(was.held.([]byte), got.Bytes())
 	case whole:
 		original := reflect.ValueOf(was.held).Elem()
-		// Some comparisons cannot take their type's zero value.
-		same = original.IsZero() && (got.IsZero() || c.hiding > 0) || tr.equal(original, got)
+		same = original.IsZero() && c.hiding > 0 || tr.same(original, got)
 	case presence, pointer:
 		same = present(got)
 	case null:
@@ -125,6 +124,13 @@ func (c *comparison) differs(was *snapshot, got reflect.Value, tr *traits, custo
 		return lost
 	}
 	return different
+}
+
+// same calls a type's own comparison, which may panic on a zero value.
+func (tr *traits) same(a, b reflect.Value) (same bool) {
+	defer func() { _ = recover() }()
+	same = a.IsZero() == b.IsZero()
+	return tr.equal(a, b)
 }
 
 // sameJSON reports whether two pieces of raw JSON differ only as json.Marshal

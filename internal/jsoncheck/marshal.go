@@ -19,8 +19,9 @@ import (
 	"sync"
 )
 
-// maxNesting is the depth beyond which encoding/json does not decode.
-const maxNesting = 10_000
+// maxNesting ends a cycle. It allows a field and a pointer for each of the
+// 10,000 levels that encoding/json decodes.
+const maxNesting = 20_000
 
 var (
 	anyType    = reflect.TypeFor[any]()
@@ -238,6 +239,8 @@ func newMirror(p place, outer []reflect.Type) *mirror {
 			}
 		case inner.missesMarshaler(map[place]bool{}):
 			to.Type = anyType
+		case p.addressable && (f.Type.Kind() == reflect.Struct || f.Type.Kind() == reflect.Array):
+			to.Type = anyType // for a pointer, as it may hold a mutex that must not be copied
 		}
 		m.fields, fields = append(m.fields, from), append(fields, to)
 	}
@@ -264,13 +267,21 @@ func (f mirrorField) fill(to, from reflect.Value, depth int) error {
 		return f.embedded.fill(to.Elem(), from.Elem(), depth)
 	case to.Type() == from.Type():
 		to.Set(from)
-	case f.omitZero && from.IsZero(), f.omitEmpty && empty(from): // json omits the nil that is left
+	case f.omitZero && zero(from), f.omitEmpty && empty(from): // json omits the nil that is left
 	default:
 		value, err := standIn(from, depth+1)
 		to.Set(reflect.ValueOf(&value).Elem())
 		return err
 	}
 	return nil
+}
+
+// zero is as omitzero means it.
+func zero(v reflect.Value) bool {
+	if z, ok := addressable(v).Addr().Interface().(interface{ IsZero() bool }); ok {
+		return z.IsZero()
+	}
+	return v.IsZero()
 }
 
 // empty is as omitempty means it.

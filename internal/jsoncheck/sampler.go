@@ -154,7 +154,7 @@ func (s *Sampler) check(this sample) {
 		changes[0] = undecodable(s.typ, err)
 		return
 	}
-	changes = nil // a panic in the user's Equal shows no change
+	changes = nil // it did decode, even if a marshaler panics during the comparison
 	changes = compare(this.was, got.Elem())
 }
 

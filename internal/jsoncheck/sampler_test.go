@@ -101,6 +101,12 @@ func (r *ring) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, &r.N)
 }
 
+// fragile loses its number, and its Equal then panics.
+type fragile struct{ n *int }
+
+func (*fragile) UnmarshalJSON([]byte) error { return nil }
+func (f fragile) Equal(g fragile) bool      { return *f.n == *g.n }
+
 type box[T any] struct{ V T }
 
 func boxed[T any](v T) box[T] { return box[T]{v} }
@@ -217,6 +223,7 @@ func TestEachChangeIsNamedWithoutTheValue(t *testing.T) {
 		"row.when" + hidden + "; row.db" + hidden:                            row{when: time.Now(), db: &sql.DB{}},
 		"row does not decode: the error is a *errors.errorString":            row{Code: "secret"},
 		"row.Shown does not decode: the error is a *json.UnmarshalTypeError": row{Shown: &display{}},
+		"value[*] is lost":                                                   []fragile{{new(1)}},
 		"shadow.base.ID is lost":                                             shadow{base{1}, 2},
 		"guarded.cents" + hidden:                                             &guarded{cents: 1},
 		"Timestamp.unknownFields" + hidden:                                   unknown,
@@ -265,17 +272,32 @@ func (r *registry) MarshalJSON() ([]byte, error) {
 }
 func (r *registry) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &r.Items) }
 
+// ledger is a registry with a lock that a Sampler cannot take.
+type ledger struct {
+	lock  struct{ sync.Mutex }
+	Items map[int]int
+}
+
+func (l *ledger) MarshalJSON() ([]byte, error) {
+	l.lock.Lock()
+	defer l.lock.Unlock()
+	return json.Marshal(l.Items)
+}
+
 // The race detector is the judge of this test.
 func TestAValueMayHaveReadersWhileItIsSampled(t *testing.T) {
 	type busy struct {
 		Guarded  *guarded
 		Lazy     *lazy
 		Message  *apipb.Api
-		Registry *registry
+		Registry registry
+		Ledger   ledger
+		Grades   map[int]grade // so that a stand-in is encoded
 		views    int64
 	}
 	for range 50 {
-		v := &busy{Guarded: &guarded{memo: map[int]int{}}, Lazy: &lazy{Name: "a"}, Message: &apipb.Api{Name: "a"}, Registry: &registry{Items: map[int]int{}}}
+		v := &busy{Guarded: &guarded{memo: map[int]int{}}, Lazy: &lazy{Name: "a"}, Message: &apipb.Api{Name: "a"}}
+		v.Registry.Items, v.Ledger.Items = map[int]int{}, map[int]int{}
 		var readers sync.WaitGroup
 		readers.Go(func() {
 			for i := range 100 {
@@ -286,6 +308,9 @@ func TestAValueMayHaveReadersWhileItIsSampled(t *testing.T) {
 				v.Registry.Lock()
 				v.Registry.Items[i]++
 				v.Registry.Unlock()
+				v.Ledger.lock.Lock()
+				v.Ledger.Items[i]++
+				v.Ledger.lock.Unlock()
 				v.Lazy.Upper()
 				proto.Size(v.Message)
 				atomic.AddInt64(&v.views, 1)

@@ -164,6 +164,9 @@ func (c *camera) takeMap(v reflect.Value, in scope) snapshot {
 func (c *camera) room(n int) int { return min(n, max(maxParts-c.parts, 2), 1024) }
 
 func (c *camera) takeStruct(v reflect.Value, tr *traits, in scope) snapshot {
+	if tr.unlockable && tr.encodesItself {
+		return snapshot{}
+	}
 	for _, index := range tr.locks {
 		unlock, ok := c.tryLock(exposed(v.FieldByIndex(index)))
 		if !ok {

@@ -21,7 +21,7 @@ var (
 )
 
 type traits struct {
-	decodesItself bool
+	encodesItself, decodesItself bool
 	// equal is the type's own comparison, if it decodes itself and has one. Such
 	// a type may hold one value in several ways. Both arguments have an address.
 	equal    func(a, b reflect.Value) bool
@@ -30,7 +30,7 @@ type traits struct {
 	fields []field // of a struct, without its locks and caches
 	locks  [][]int // the indexes of its mutexes
 	// unlockable means that something other than a mutex, such as a sync.Once,
-	// may guard the hidden fields, so they cannot be read safely.
+	// may guard the fields that json does not read, so they are not safe to read.
 	unlockable bool
 	digits     int // how many fields are digits
 }
@@ -48,7 +48,7 @@ func traitsOf(t reflect.Type) *traits {
 	if known, ok := knownTraits.Load(t); ok {
 		return known.(*traits)
 	}
-	tr := &traits{decodesItself: decodesItself(t), equal: equalFunc(t)}
+	tr := &traits{encodesItself: encodes(reflect.PointerTo(t)), decodesItself: decodesItself(t), equal: equalFunc(t)}
 	tr.copyable = tr.equal != nil && inert(t, map[reflect.Type]bool{})
 	if t.Kind() == reflect.Struct {
 		tr.findFields(t)
@@ -83,6 +83,8 @@ func (tr *traits) findLocks(t reflect.Type, outer []int) {
 			tr.unlockable = true
 		case f.Anonymous && f.Type.Kind() == reflect.Struct:
 			tr.findLocks(f.Type, index)
+		case (f.Anonymous || !f.IsExported()) && implements(held, lockerType):
+			tr.unlockable = true
 		}
 	}
 }
