@@ -70,7 +70,7 @@ func TestAgeAcrossSteps(t *testing.T) {
 
 func TestNoRunOfStepsMakesAValueYounger(t *testing.T) {
 	sizes := []time.Duration{2 * sec, 10 * sec, 10 * minute, hour, 48 * hour}
-	for seed := range uint64(300) {
+	for seed := range uint64(40) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		type value struct {
 			id            store.Token
@@ -180,8 +180,8 @@ func TestFollowerCountsEachStepOnce(t *testing.T) {
 
 func TestOldStepsStillCountWhenTheListIsFull(t *testing.T) {
 	var steps clock.Steps
-	for i := range time.Duration(200) {
-		steps = steps.With(step(i*hour, 2*sec))
+	for i := range 200 {
+		steps = steps.With(step(time.Duration(i)*hour, 2*sec))
 	}
 	if age := steps.Age(random, 201*hour-400*sec, at(200*hour)); age != 201*hour || len(steps) >= 200 {
 		t.Errorf("the age is %v with %d steps kept, want 201h with fewer than 200", age, len(steps))

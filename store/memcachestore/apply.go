@@ -88,10 +88,16 @@ func (b *batch) take(v *view, t target) (store.Result, error) {
 		return result, v.write(t, after, 0, result.Now)
 	}
 
-	err := v.write(t, after, roomToGrow(after), result.Now)
+	// A value on its own leaves twice the room, so that the note of a failed
+	// refresh fits beside it and does not cost the fleet its stale value.
+	room := roomToGrow(after)
+	if len(after.Values) == 1 {
+		room *= 2
+	}
+	err := v.write(t, after, room, result.Now)
 	if errors.Is(err, errTooLarge) && len(after.Values) > 1 {
 		after.Values = after.Values[:1]
-		err = v.write(t, after, roomToGrow(after), result.Now)
+		err = v.write(t, after, 2*roomToGrow(after), result.Now)
 	}
 	if errors.Is(err, errTooLarge) {
 		result.Status, result.Lease, err = store.TooLarge, before.At(result.Now).Lease, nil

@@ -164,14 +164,15 @@ func TestLargestValueLeavesRoomForEveryOtherPart(t *testing.T) {
 		if apply(t, s, commit("k", held, "", make([]byte, size)))[0].Status == store.Done {
 			break
 		}
-		if got := apply(t, s, store.Step{Op: store.Release, Key: "k", Token: held.Token})[0]; got.Status != store.Done || size < 1<<20-1024 {
+		if got := apply(t, s, store.Step{Op: store.Release, Key: "k", Token: held.Token})[0]; got.Status != store.Done || size < 1<<20-1536 {
 			t.Fatalf("a value of %d bytes is refused, and its release is %+v", size, got)
 		}
 	}
+	put(t, s, "k", "note", make([]byte, 300))
 	lease(t, s, "k")
 	mark := apply(t, s, store.Step{Op: store.Tick, Key: "k", Token: token(), TTL: time.Hour})[0].Mark
 	apply(t, s, store.Step{Op: store.Date, Key: "k", Token: mark.ID, Stamp: store.Stamp{Epoch: token(), Count: 1 << 52}})
-	if got := read(t, s, "k").Values; len(got) != 1 || len(got[0].Data) != size {
+	if got := read(t, s, "k").Values; len(got) != 2 || len(got[1].Data) != size {
 		t.Errorf("the value of %d bytes is lost", size)
 	}
 }

@@ -11,6 +11,14 @@ import (
 	"github.com/herdless/herdless/store/redisstore"
 )
 
+func TestValidateRefusesAStoreThatNewDidNotMake(t *testing.T) {
+	for _, s := range []*redisstore.Store{nil, {}} {
+		if err := s.Validate(); err == nil || !strings.Contains(err.Error(), "Open or New") {
+			t.Errorf("Validate: %v, want a mention of the constructors", err)
+		}
+	}
+}
+
 func TestACacheRefusesAStoreThatCanNeverWork(t *testing.T) {
 	t.Parallel()
 	unused := redis.NewClient(&redis.Options{})

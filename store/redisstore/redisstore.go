@@ -27,8 +27,9 @@ const (
 )
 
 var (
-	errClosed = errors.New("the store is closed")
-	errRing   = errors.New("cannot use a redis.Ring, which brings back invalidated values when a shard returns: " +
+	errClosed  = errors.New("the store is closed")
+	errNotMade = errors.New("the redisstore.Store is nil or empty: make it with Open or New")
+	errRing    = errors.New("cannot use a redis.Ring, which brings back invalidated values when a shard returns: " +
 		"use one server, Sentinel or Cluster")
 )
 
@@ -98,7 +99,12 @@ func New(client redis.UniversalClient, options ...Option) *Store {
 
 // Validate reports a client or an option that [New] could not use, with which
 // every call fails. It does not contact the server.
-func (s *Store) Validate() error { return s.unusable }
+func (s *Store) Validate() error {
+	if s == nil || s.errands == nil {
+		return errNotMade
+	}
+	return s.unusable
+}
 
 // Close ends the store's subscriptions, and makes later calls fail. It closes
 // the client only if [Open] made it. Close the caches first.

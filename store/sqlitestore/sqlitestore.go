@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/herdless/herdless/internal/clock"
 	"github.com/herdless/herdless/store"
 )
 
@@ -107,7 +108,11 @@ func Open(path string, opts ...Option) (*Store, error) {
 
 	ctx, cancel := context.WithTimeout(s.life, patience)
 	defer cancel()
-	if err := s.fitBudget(ctx); isPassing(err) {
+	err = s.fitBudget(ctx)
+	if err == nil {
+		err = s.expireIfSetBack(ctx, clock.Tolerance)
+	}
+	if isPassing(err) {
 		s.log.Warn("herdless: the cache file cannot be written for now", "path", s.path, "error", err)
 	} else if err != nil {
 		s.Close()

@@ -2,6 +2,7 @@ package sqlitestore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -11,7 +12,8 @@ import (
 func (s *Store) keepTidy() {
 	for {
 		pause := time.Minute
-		if err := s.tidy(s.life); err != nil && s.life.Err() == nil {
+		// Running caches correct for a small step themselves, and keep their values.
+		if err := errors.Join(s.tidy(s.life), s.expireIfSetBack(s.life, time.Minute)); err != nil && s.life.Err() == nil {
 			s.log.Debug("herdless: the cache file was not swept", "error", err)
 			pause = 5 * time.Second
 		}

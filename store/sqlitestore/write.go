@@ -160,14 +160,19 @@ func (c *conn) clearPage(first, end []byte, size int64) (cursor string, err erro
 	if int64(len(names)) > size {
 		names, cursor = names[:size], string(names[size])
 	}
+	return cursor, c.takeOnEach(store.Delete, names)
+}
+
+// takeOnEach takes a step on each of the named rows, and sends no notice.
+func (c *conn) takeOnEach(op store.Op, names [][]byte) error {
 	for _, name := range names {
 		row, err := c.find(name)
 		if err == nil {
-			_, err = c.take(row, change{Step: store.Step{Op: store.Delete}, name: name})
+			_, err = c.take(row, change{Step: store.Step{Op: op}, name: name})
 		}
 		if err != nil {
-			return "", err
+			return err
 		}
 	}
-	return cursor, nil
+	return nil
 }
