@@ -128,8 +128,11 @@ func (c *comparison) differs(was *snapshot, got reflect.Value, tr *traits, custo
 
 // same calls a type's own comparison, which may panic on a zero value.
 func (tr *traits) same(a, b reflect.Value) (same bool) {
-	defer func() { _ = recover() }()
-	same = a.IsZero() == b.IsZero()
+	defer func() {
+		if recover() != nil {
+			same = a.IsZero() == b.IsZero()
+		}
+	}()
 	return tr.equal(a, b)
 }
 

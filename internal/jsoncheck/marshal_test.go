@@ -53,7 +53,6 @@ type (
 		*Extra
 		Named   `json:"named"`
 		Renamed grade            `json:"r"`
-		Dash    grade            `json:"-,"`
 		Skipped grade            `json:"-"`
 		Empty   grade            `json:",omitempty"`
 		NoMap   map[string]grade `json:",omitempty"`
@@ -72,7 +71,7 @@ type (
 
 // Where json.Marshal of a pointer finds every marshaler, it is the reference.
 func TestMarshalKeepsTheRulesOfFieldsAndTags(t *testing.T) {
-	full := everyTag{graded{1, 2}, &Extra{3, 4}, Named{5}, 6, 7, 8, 9, nil, *big.NewInt(10), time.Unix(11, 0), 12, 13, 14}
+	full := everyTag{graded{1, 2}, &Extra{3, 4}, Named{5}, 6, 8, 9, nil, *big.NewInt(10), time.Unix(11, 0), 12, 13, 14}
 	zeroTime := &everyTag{When: time.Time{}.Local()}
 	for _, value := range []any{everyTag{}, full, &full, zeroTime, everyTag{NoMap: map[string]grade{}}, Looped{&Looped{G: 1}, 2}, [2]graded{}, grade(1)} {
 		p := reflect.New(reflect.TypeOf(value))

@@ -5,6 +5,7 @@ package jsoncheck
 import (
 	"math/big"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 )
@@ -75,7 +76,7 @@ func (tr *traits) findFields(t reflect.Type) {
 
 func (tr *traits) findLocks(t reflect.Type, outer []int) {
 	for f := range t.Fields() {
-		index := append(outer[:len(outer):len(outer)], f.Index[0])
+		index := slices.Concat(outer, f.Index)
 		switch held := pointee(f.Type); {
 		case held == mutexType, held == rwMutexType:
 			tr.locks = append(tr.locks, index)
