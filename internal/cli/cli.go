@@ -95,6 +95,7 @@ func run(ctx context.Context, args []string, out *streams) int {
 }
 
 func dispatch(ctx context.Context, args []string, out *streams) error {
+	unsetEmptyVariables()
 	helped := false
 	parser, err := kong.New(new(root),
 		kong.Name("herdless"),
@@ -104,6 +105,7 @@ func dispatch(ctx context.Context, args []string, out *streams) error {
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(out),
+		durations,
 	)
 	if err != nil {
 		return err
@@ -124,6 +126,17 @@ func dispatch(ctx context.Context, args []string, out *streams) error {
 		return usageErrorf("%w (see %s --help)", err, commandOf(err))
 	}
 	return command.Run()
+}
+
+// unsetEmptyVariables removes our variables that have no value, as Compose and
+// Helm leave them. The parser would take each for a value.
+func unsetEmptyVariables() {
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "HERDLESS_") && strings.TrimSpace(value) == "" {
+			_ = os.Unsetenv(name) // the name is valid, since it is set
+		}
+	}
 }
 
 // commandOf names the command that was being parsed.

@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -21,6 +20,7 @@ import (
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/dashboard"
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/httpfield"
 	"github.com/herdless/herdless/internal/proxy"
 	"github.com/herdless/herdless/promherdless"
 )
@@ -51,18 +51,6 @@ type proxyCmd struct {
 	AccessLog       bool          `group:"Operation" env:"HERDLESS_ACCESS_LOG" help:"Log every request."`
 	LogFormat       string        `group:"Operation" default:"text" enum:"text,json" env:"HERDLESS_LOG_FORMAT" help:"text or json."`
 	ShutdownTimeout time.Duration `group:"Operation" default:"20s" env:"HERDLESS_SHUTDOWN_TIMEOUT" help:"How long requests may finish after SIGTERM."`
-}
-
-// byteSize is a flag such as 512MB or 1GiB.
-type byteSize int64
-
-func (s *byteSize) UnmarshalText(text []byte) error {
-	n, err := humanize.ParseBytes(string(text))
-	if err != nil || n == 0 || n > 1<<50 {
-		return fmt.Errorf("%q is not a size such as 512MB or 1GiB", text)
-	}
-	*s = byteSize(n)
-	return nil
 }
 
 func (c *proxyCmd) check() error {
@@ -173,7 +161,10 @@ func (c *proxyCmd) openCache(logger *slog.Logger) (*httpcache.Cache, func(), err
 		Name: c.Name, MaxMemory: int64(c.Memory), MaxBodySize: int64(c.MaxBody),
 		MaxLoads: c.OriginConcurrency, LoadTimeout: c.OriginTimeout,
 		DefaultTTL: c.DefaultTTL, StaleWhileRevalidate: c.StaleWhileRevalidate, StaleIfError: c.StaleIfError, Keep: c.Keep,
-		IgnoreQuery: c.IgnoreQuery, IgnoreRequestDirectives: c.IgnoreNoCache, Logger: logger,
+		IgnoreRequestDirectives: c.IgnoreNoCache, Logger: logger,
+	}
+	for name := range httpfield.Members(c.IgnoreQuery) { // "a, b," is a and b
+		cfg.IgnoreQuery = append(cfg.IgnoreQuery, name)
 	}
 	if c.Keep == 0 {
 		cfg.Keep = herdless.Off

@@ -39,21 +39,13 @@ func hideSecrets(message string, args []string) string {
 			}
 			arg = value
 		}
-		for _, form := range []string{arg, strings.Trim(strconv.Quote(arg), `"`), asInvalidDuration(arg)} {
+		for _, form := range []string{arg, strings.Trim(strconv.Quote(arg), `"`)} {
 			if masked := secret.ReplaceAllString(form, "$1$3***$2"); masked != form {
 				message = strings.ReplaceAll(message, form, masked)
 			}
 		}
 	}
 	return message
-}
-
-// asInvalidDuration returns text as package time quotes it, with its own escapes.
-func asInvalidDuration(text string) string {
-	if _, err := time.ParseDuration(text); err != nil {
-		_, text, _ = strings.Cut(err.Error(), `duration "`)
-	}
-	return strings.TrimSuffix(text, `"`)
 }
 
 // printJSON writes a result as one JSON document.

@@ -1,0 +1,105 @@
+package cli
+
+// Sizes and durations, as people type them.
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"github.com/dustin/go-humanize"
+)
+
+const commaProblem = "%q is ambiguous, since a comma can mark decimals or thousands; write %s"
+
+// byteSize is a flag such as 512MB or 1GiB.
+type byteSize int64
+
+func (s *byteSize) UnmarshalText(raw []byte) error {
+	text := strings.TrimSpace(string(raw))
+	if strings.Contains(text, ",") {
+		return fmt.Errorf(commaProblem, raw, "1.5GB or 1500MB")
+	}
+	n, err := humanize.ParseBytes(text)
+	fractionOfByte := strings.Contains(text, ".") && strings.Trim(text, "0123456789.") == ""
+	if err != nil || n == 0 || n > 1<<50 || fractionOfByte {
+		return fmt.Errorf("%q is not a size such as 512MB or 1.5GiB; the units are B, kB, MB, GB, TB, KiB, MiB, GiB and TiB", raw)
+	}
+	*s = byteSize(n)
+	return nil
+}
+
+const day = 24 * time.Hour
+
+// longUnits are the units that time.ParseDuration lacks, in the singular.
+var longUnits = map[string]time.Duration{
+	"msec": time.Millisecond, "millisecond": time.Millisecond,
+	"sec": time.Second, "second": time.Second,
+	"min": time.Minute, "minute": time.Minute,
+	"hr": time.Hour, "hour": time.Hour,
+	"d": day, "day": day,
+	"w": 7 * day, "week": 7 * day,
+}
+
+var durationTerm = regexp.MustCompile(`^([\d.]+)\s*(\pL+)\s*`)
+
+// parseDuration reads what time.ParseDuration does, and also days, weeks and
+// units that are spelled out, as in "1 day 12h".
+func parseDuration(raw string) (time.Duration, error) {
+	const units = "the units are ms, s, m, h, d and w"
+	text := strings.TrimSpace(raw)
+	if d, err := time.ParseDuration(text); err == nil {
+		return d, nil
+	}
+	if strings.Contains(text, ",") {
+		return 0, fmt.Errorf(commaProblem, raw, "1.5h or 1500ms")
+	}
+	if text != "" && strings.Trim(text, "0123456789.") == "" {
+		return 0, fmt.Errorf("%q needs a unit, as in %ss; %s", raw, text, units)
+	}
+	var total time.Duration
+	for more := true; more; more = text != "" {
+		term := durationTerm.FindStringSubmatch(text)
+		if term != nil && term[2] == "M" {
+			return 0, fmt.Errorf("%q is ambiguous, since M can mean minutes or months; %s", raw, units)
+		}
+		d, ok := durationOf(term)
+		if !ok || d > math.MaxInt64-total {
+			return 0, fmt.Errorf("%q is not a time such as 30s, 1h30m or 7d, of at most 290 years; %s", raw, units)
+		}
+		total, text = total+d, text[len(term[0]):]
+	}
+	return total, nil
+}
+
+// durationOf returns the value of a match of durationTerm.
+func durationOf(term []string) (time.Duration, bool) {
+	if term == nil {
+		return 0, false
+	}
+	number, name := term[1], strings.ToLower(term[2])
+	unit, long := longUnits[strings.TrimSuffix(name, "s")]
+	if !long {
+		d, err := time.ParseDuration(number + name)
+		return d, err == nil
+	}
+	inMilliseconds, err := time.ParseDuration(number + "ms")
+	factor := unit / time.Millisecond
+	return inMilliseconds * factor, err == nil && inMilliseconds <= math.MaxInt64/factor
+}
+
+// durations makes every time.Duration flag use parseDuration.
+var durations = kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(
+	func(ctx *kong.DecodeContext, target reflect.Value) error {
+		token, err := ctx.Scan.PopValue("duration")
+		if err != nil {
+			return err
+		}
+		d, err := parseDuration(token.String())
+		target.SetInt(int64(d))
+		return err
+	}))

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"testing"
+	"time"
+)
+
+func TestDurationsAreReadAsPeopleTypeThem(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"0": 0, "1h30m": 90 * time.Minute, "250ms": 250 * time.Millisecond, "30s\r": 30 * time.Second, "30S": 30 * time.Second,
+		"1d": day, "1.5D": 36 * time.Hour, "1d12h": 36 * time.Hour, "2w": 14 * day, "2 days": 2 * day,
+		"5min": 5 * time.Minute, "5 Mins": 5 * time.Minute, "1 hour 30 m": 90 * time.Minute, "10 sec": 10 * time.Second,
+	} {
+		if got, err := parseDuration(text); got != want || err != nil {
+			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
+		}
+	}
+}
+
+func TestEveryDurationFlagNamesItsMistake(t *testing.T) {
+	const units = "ms, s, m, h, d and w"
+	for command, flags := range map[string][]string{
+		"proxy":      {"--default-ttl", "--stale-while-revalidate", "--stale-if-error", "--keep", "--origin-timeout", "--shutdown-timeout"},
+		"demo":       {"--load-time"},
+		"leases":     {"--timeout", "--scan-timeout"},
+		"invalidate": {"--announce"},
+	} {
+		for _, flag := range flags {
+			for text, cause := range map[string]string{
+				"60": "needs a unit", "1,5h": "comma", "1M": "months", "1y": units, "1h30": units, "00:05": units,
+				"1.2.3d": units, "": units, "999999d": units, "100000d100000d": units,
+			} {
+				execute(t.Context(), command, flag+"="+text).want(t, exitUsage, flag, cause)
+			}
+		}
+	}
+}
+
+func TestSizesAreReadOrRefused(t *testing.T) {
+	for text, want := range map[string]byteSize{"1.5G": 1.5e9, " 64 KiB\r": 64 << 10, "512mb": 512e6, "1Gi": 1 << 30, "4096": 4096} {
+		var got byteSize
+		if err := got.UnmarshalText([]byte(text)); got != want || err != nil {
+			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
+		}
+	}
+	for _, flag := range []string{"--memory", "--max-body"} {
+		for text, cause := range map[string]string{"1,5G": "comma", "6,4KiB": "comma", "1,024MB": "comma", "100.000": "MiB", "2 gigs": "MiB"} {
+			execute(t.Context(), "proxy", flag, text).want(t, exitUsage, flag, cause)
+		}
+	}
+}
+
+func TestAnEmptyVariableIsUnset(t *testing.T) {
+	for _, name := range []string{"DEFAULT_TTL", "MEMORY", "KEEP", "LISTEN", "NAME", "ORIGIN_CONCURRENCY", "ACCESS_LOG", "LOG_FORMAT", "STORE"} {
+		t.Setenv("HERDLESS_"+name, "")
+	}
+	t.Setenv("HERDLESS_MAX_BODY", " \r")
+	// The list is opened only once every setting has been accepted.
+	execute(t.Context(), "proxy", "--origin", "http://127.0.0.1:1", "--warm", "no/such/list").want(t, exitUsage, "--warm")
+	execute(t.Context(), "leases").want(t, exitUsage, "missing flags", "--store", "--name")
+
+	t.Setenv("HERDLESS_DEFAULT_TTL", "60")
+	execute(t.Context(), "proxy").want(t, exitUsage, "HERDLESS_DEFAULT_TTL", "needs a unit")
+}
