@@ -61,7 +61,7 @@ func New(cfg Config, cache *httpcache.Cache) *Proxy {
 		ExpectContinueTimeout:  time.Second,
 		IdleConnTimeout:        time.Minute,
 		MaxIdleConnsPerHost:    256,
-		MaxResponseHeaderBytes: 256 << 10,
+		MaxResponseHeaderBytes: 1 << 20,
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true, // bodies pass as the origin encoded them
 	}
@@ -78,11 +78,32 @@ func New(cfg Config, cache *httpcache.Cache) *Proxy {
 		ErrorLog:       slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
 	}
 	p.cached = cache.Handler(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		w.Header()["Content-Type"] = nil // or net/http guesses one, and may make an upload into HTML
-		reverse.ServeHTTP(w, req)
+		body, _ := req.Body.(*upload)
+		reverse.ServeHTTP(&originWriter{w, body}, req)
 	}))
 	return p
 }
+
+// originWriter completes the fields of the final response. That cannot be done
+// beforehand, since the ReverseProxy clears them after each 1xx.
+type originWriter struct {
+	http.ResponseWriter
+	upload *upload // nil if the request has no body
+}
+
+func (w *originWriter) WriteHeader(status int) {
+	if h := w.Header(); status >= http.StatusOK {
+		if h["Content-Type"] == nil {
+			h["Content-Type"] = nil // or net/http guesses one, and may make an upload into HTML
+		}
+		if w.upload != nil && !w.upload.whole() {
+			h.Set("Connection", "close") // what is left of it must not be read as a request
+		}
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *originWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // clientHostKey holds the Host of a request whose answer is not cached, when
 // ServeHTTP has replaced it.
@@ -114,7 +135,9 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	if req.ContentLength != 0 {
 		req = req.WithContext(req.Context()) // the server inspects its own Body
-		req.Body = &patientBody{ReadCloser: req.Body, control: http.NewResponseController(w)}
+		body := newUpload(w, req.Body)
+		defer body.stop()
+		req.Body = body
 	}
 	if p.cfg.AccessLog {
 		p.serveLogged(w, req)

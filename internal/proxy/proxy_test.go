@@ -417,3 +417,28 @@ func TestReadURLs(t *testing.T) {
 		}
 	}
 }
+
+func TestNoTypeIsGuessedAfterAnInterimResponse(t *testing.T) {
+	_, url := newProxy(t, proxy.Config{}, newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusEarlyHints)
+		w.Header()["Content-Type"], w.Header()["Cache-Control"] = nil, []string{"max-age=60"}
+		fmt.Fprint(w, "<html>")
+	}))
+	for _, method := range []string{"GET", "GET", "POST"} {
+		if r := do(t, method, url); r.body != "<html>" || r.header["Content-Type"] != nil {
+			t.Errorf("%s got %q as %v, %v", method, r.body, r.header["Content-Type"], r.err)
+		}
+	}
+}
+
+func TestAResponseWithLargeFieldsIsCached(t *testing.T) {
+	large := strings.Repeat("x", 300<<10)
+	_, url := newProxy(t, proxy.Config{}, newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Large", large)
+		echo(w, r)
+	}))
+	do(t, "GET", url)
+	if r := do(t, "GET", url); r.header.Get("Large") != large || r.header["Age"] == nil {
+		t.Errorf("got %d %v, %v", r.status, r.header["Cache-Status"], r.err)
+	}
+}

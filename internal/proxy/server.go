@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -91,22 +90,6 @@ func (c *patientConn) CloseWrite() error {
 		return conn.CloseWrite()
 	}
 	return nil
-}
-
-// patientBody fails a read of a request's body that stalls for stallTimeout.
-type patientBody struct {
-	io.ReadCloser
-	control *http.ResponseController
-	ended   bool // the connection is then the server's again
-}
-
-func (b *patientBody) Read(p []byte) (int, error) {
-	if !b.ended {
-		_ = b.control.SetReadDeadline(time.Now().Add(stallTimeout)) // not every writer has one
-	}
-	n, err := b.ReadCloser.Read(p) // the server clears the deadline at the body's end
-	b.ended = b.ended || err != nil
-	return n, err
 }
 
 func (p *Proxy) serveLogged(w http.ResponseWriter, req *http.Request) {
