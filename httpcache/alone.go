@@ -29,14 +29,14 @@ func (x *exchange) missed() (answer, error) {
 // the URL has become cacheable, or the entry that says otherwise is getting old,
 // it is handed to a loader, so that it is stored under the lease like any other.
 func (x *exchange) alone(key string, e herdless.Entry[*response]) (answer, error) {
-	if x.wants.OnlyIfCached || x.wants.NoStore {
+	if x.wants.OnlyIfCached || x.wants.NoStore || x.verbatim() {
 		return x.missed()
 	}
 	var f *fetched
 	var err error
-	header, reason, began := x.req.Header, "miss", time.Now()
+	header, reason, began := x.fields, "miss", time.Now()
 	if e.Value.kind == validatable && header["Range"] == nil {
-		f, err = x.fetch(x.Context, e.Value)
+		f, err = x.fetch(x.originContext(x.Context), e.Value)
 		reason = "stale"
 	} else {
 		f, err = x.forward()
@@ -56,7 +56,6 @@ func (x *exchange) alone(key string, e herdless.Entry[*response]) (answer, error
 	if untagged {
 		x.keepSpare(spare{f, key, e.Value.generation})
 	}
-	x.snapshot()
 	ctx, cancel := context.WithTimeout(x, storeWait)
 	defer cancel()
 	_, _ = x.cache.cache.Reload(ctx, key, e.Age+time.Since(began)) // there is an answer either way

@@ -48,8 +48,7 @@ func (a *answer) close() { a.live.release() }
 
 // plain reports whether the answer is to be sent as it is stored.
 func (a *answer) plain(request http.Header) bool {
-	return a.live == nil && a.stream == nil &&
-		request["If-None-Match"] == nil && request["If-Modified-Since"] == nil && request["Range"] == nil
+	return a.live == nil && a.stream == nil && !partial(request)
 }
 
 // testable reports whether conditions can be tested on the answer. Date stands
@@ -91,14 +90,14 @@ func (x *exchange) respond(a answer) (*http.Response, error) {
 	ours := a.live == nil || !a.live.asIs // the origin has not seen the conditions
 
 	switch {
-	case ours && a.status/100 == 2 && a.testable() && httpfield.NotModified(req.Header, a.header, now):
+	case ours && a.status/100 == 2 && a.testable() && httpfield.NotModified(x.fields, a.header, now):
 		resp.StatusCode = http.StatusNotModified
 		for _, name := range [...]string{"Content-Length", "Content-Type", "Content-Encoding", "Content-Language"} {
 			delete(resp.Header, name)
 		}
 	case req.Method == http.MethodHead, !hasBody(a.status):
 		resp.ContentLength = contentLength(resp.Header)
-	case ours && a.status == http.StatusOK && req.Header["Range"] != nil && httpfield.IfRange(req.Header, a.header, now):
+	case ours && a.status == http.StatusOK && x.fields["Range"] != nil && httpfield.IfRange(x.fields, a.header, now):
 		return x.respondInPart(a, resp)
 	case a.live == nil && a.stream == nil:
 		setBody(resp, a.body)
@@ -132,7 +131,7 @@ func (x *exchange) respondInPart(a answer, resp *http.Response) (*http.Response,
 
 	size := int64(len(body))
 	contentRange := func(s httpfield.Span) string { return fmt.Sprintf("bytes %d-%d/%d", s.Start, s.End-1, size) }
-	spans, ok := httpfield.Range(x.req.Header["Range"], size)
+	spans, ok := httpfield.Range(x.fields["Range"], size)
 	switch {
 	case !ok, len(spans) > 1 && resp.Header["Content-Encoding"] != nil:
 	case len(spans) == 0:

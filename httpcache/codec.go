@@ -83,8 +83,9 @@ func (r *response) durations() []*time.Duration {
 	return []*time.Duration{&r.age, &r.lifetime, &r.whileRefreshing, &r.whileFailing, &r.whileDown}
 }
 
+// flags may grow at the end, since a reader ignores the bits that it does not know.
 func (r *response) flags() []*bool {
-	return []*bool{&r.public, &r.credentialed, &r.unreachable, &r.authorized}
+	return []*bool{&r.public, &r.credentialed, &r.unreachable, &r.authorized, &r.revised, &r.guestsOnly}
 }
 
 type writer []byte

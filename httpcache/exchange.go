@@ -23,19 +23,22 @@ type exchange struct {
 	context.Context
 	cache  *Cache
 	req    *http.Request // for the client's goroutine; others use snapshot
+	fields http.Header   // of req, by fieldsOf
 	target target
 	wants  *wants
 
 	// The origin is one of these.
 	handler   http.Handler
-	transport http.RoundTripper
+	transport *transport
 
-	mu     sync.Mutex // guards the fields below, which a loader shares (handoff.go)
-	copied *http.Request
-	w      http.ResponseWriter // takes interim responses, until the client is answered
-	left   bool                // the client has its answer, or is gone
-	own    *answer             // the origin's answer to this very request
-	spare  spare
+	detachOnce sync.Once
+	detached   *detached
+
+	mu    sync.Mutex          // guards the fields below, which a loader shares (handoff.go)
+	w     http.ResponseWriter // nil once the client has been served
+	left  bool                // the client has its answer, or is gone
+	own   *answer             // the origin's answer to this very request
+	spare spare
 }
 
 // wants is a request's Cache-Control.
@@ -58,11 +61,12 @@ func (x *exchange) Value(key any) any {
 
 // begin prepares an exchange for req, or says why req goes past the cache.
 func (c *Cache) begin(req *http.Request, t target) (x *exchange, bypass string) {
-	h := req.Header
+	h := fieldsOf(req, t.role)
 	switch {
 	case req.Method != http.MethodGet && req.Method != http.MethodHead:
 		return nil, "method"
 	case !t.keyable(), req.ContentLength != 0, // a body would be an unkeyed input
+		req.URL.User != nil && h["Authorization"] == nil, // and so would a user
 		h["Upgrade"] != nil, h["If-Match"] != nil, h["If-Unmodified-Since"] != nil:
 		return nil, "bypass"
 	}
@@ -72,7 +76,7 @@ func (c *Cache) begin(req *http.Request, t target) (x *exchange, bypass string) 
 			return nil, "bypass"
 		}
 	}
-	x = &exchange{Context: req.Context(), cache: c, target: t, req: req, wants: &noWants}
+	x = &exchange{Context: req.Context(), cache: c, target: t, req: req, fields: h, wants: &noWants}
 	if lines := h["Cache-Control"]; lines != nil && !c.ignoreRequests {
 		x.wants = &wants{httpfield.CacheControl(lines), time.Now()}
 	}
@@ -81,7 +85,7 @@ func (c *Cache) begin(req *http.Request, t target) (x *exchange, bypass string) 
 
 func (x *exchange) policy() policy {
 	p := x.cache.policy
-	p.private = x.target.role == asPrivateClient
+	p.private, p.client = x.target.role == asPrivateClient, x.target.role != asServer
 	return p
 }
 
@@ -91,7 +95,7 @@ func (x *exchange) resolve() (answer, error) {
 	var (
 		urlKey = x.target.key()
 		key    = urlKey
-		header = x.req.Header
+		header = x.fields
 		first  *response // under urlKey, once it has proved to be another variant
 		probes int
 		held   answer   // what is served if a reload fails
@@ -121,11 +125,11 @@ func (x *exchange) resolve() (answer, error) {
 			probes++
 			continue
 		case !r.matches(header), r.credentialed && !x.policy().credentialed(header),
-			r.authorized && header["Authorization"] == nil:
+			r.authorized && !authorized(header), !r.revised && x.policy().disowns(r):
 			// None of these may keep this request from being cached and collapsed.
 		case r.solitary():
 			return x.alone(key, e)
-		case !r.public && header["Authorization"] != nil:
+		case !r.allows(header):
 			return x.missed()
 		case held.response == nil && !x.accepts(e):
 			held = storedAnswer(e)
@@ -141,12 +145,11 @@ func (x *exchange) resolve() (answer, error) {
 func (x *exchange) read(key string, maxAge time.Duration) (e herdless.Entry[*response], found bool, err error) {
 	cache := x.cache.cache
 	// A shared cache collapses no-store like any other request; see load.unwanted.
-	mayLoad := !x.wants.OnlyIfCached && (!x.wants.NoStore || x.target.role != asPrivateClient)
+	mayLoad := !x.wants.OnlyIfCached && (!x.wants.NoStore || x.target.role != asPrivateClient) && !x.verbatim()
 	switch {
 	case maxAge != anyAge && !mayLoad:
 		return e, false, nil
 	case maxAge != anyAge:
-		x.snapshot()
 		e, err = cache.Reload(x, key, maxAge)
 		return e, true, err
 	case !mayLoad || x.wants.MaxStale.Set:
@@ -156,9 +159,6 @@ func (x *exchange) read(key string, maxAge time.Duration) (e herdless.Entry[*res
 		}
 	}
 	e, err = cache.GetEntry(x, key)
-	if err != nil || e.Stale {
-		x.snapshot() // a loader may yet start
-	}
 	return e, true, err
 }
 

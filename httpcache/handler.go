@@ -11,9 +11,10 @@ import (
 // next.
 //
 // For GET and HEAD, next runs in a goroutine of its own, may outlive the
-// client, and is given a ResponseWriter that can flush but not hijack. Its
-// request keeps the client's context values, so put the cache outside a router
-// that recycles those, and inside whatever decides who may see a page.
+// client, and is given a ResponseWriter that can flush and set deadlines, but
+// not hijack. Its request has the context values that [Config.Context] keeps, by
+// default all. So put the cache outside a router that reuses those, and inside
+// whatever decides who may see a page.
 func (c *Cache) Handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		scheme := "http"
@@ -34,8 +35,12 @@ func (c *Cache) Handler(next http.Handler) http.Handler {
 }
 
 func (x *exchange) serve(w http.ResponseWriter, req *http.Request) {
+	defer x.releaseWriter()
 	a, err := x.resolve()
-	if err == nil && a.plain(req.Header) {
+	if err == nil && a.outcome != "" {
+		a.deadline.extend(w)
+	}
+	if err == nil && a.plain(x.fields) {
 		a.write(w, req)
 		return
 	}
@@ -81,6 +86,7 @@ func (a *answer) write(w http.ResponseWriter, req *http.Request) {
 // relay copies a body to the client, and flushes whenever more is to come.
 func relay(w http.ResponseWriter, body *follower) error {
 	control := http.NewResponseController(w)
+	deadline := body.answer.deadline
 	size := int64(32 << 10)
 	if n := body.resp.ContentLength; n >= 0 {
 		size = min(size, n+1)
@@ -89,6 +95,7 @@ func relay(w http.ResponseWriter, body *follower) error {
 	}
 	for buf := make([]byte, size); ; {
 		n, err := body.Read(buf)
+		deadline.extend(w)
 		if n > 0 {
 			if _, err := w.Write(buf[:n]); err != nil {
 				return err
@@ -136,9 +143,11 @@ func (w *bypassWriter) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
-func (w *bypassWriter) Flush() {
+func (w *bypassWriter) Flush() { _ = w.FlushError() }
+
+func (w *bypassWriter) FlushError() error {
 	w.observe(http.StatusOK)
-	_ = http.NewResponseController(w.ResponseWriter).Flush() // http.Flusher has no error
+	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
 func (w *bypassWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {

@@ -4,20 +4,8 @@ package httpcache
 // first, and whatever one leaves for the other is closed by whoever is last.
 
 import (
-	"context"
 	"net/http"
 )
-
-// snapshot returns a read-only copy of the request, which stays valid when the
-// client's handler has returned. A hit never pays for one.
-func (x *exchange) snapshot() *http.Request {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.copied == nil {
-		x.copied = x.req.Clone(context.Background())
-	}
-	return x.copied
-}
 
 // keepOwn holds an answer for the client, if it is still there.
 func (x *exchange) keepOwn(a *answer) {

@@ -349,3 +349,23 @@ func TestNewNamesEachBadSetting(t *testing.T) {
 		}
 	}
 }
+
+func TestManyTagsNeitherFailAResponseNorLetTheHerdThrough(t *testing.T) {
+	for _, n := range []int{100, 1024, 1025} {
+		synctest.Test(t, func(t *testing.T) {
+			tags := []string{strings.Repeat("long", 3000)}
+			for i := range n {
+				tags = append(tags, fmt.Sprint("row-", i))
+			}
+			o := slowOrigin(200, minute+" | Surrogate-Key: "+strings.Join(tags, " "))
+			f := newFleet(t, 1, httpcache.Config{}, o)
+			wantBodies(t, f.herd(30, all("")), 200, "body 1")
+			time.Sleep(time.Second)
+			wantBodies(t, f.herd(30, all("")), 200, fmt.Sprint("body ", 1+n/1025))
+			if err := f.caches[0].PurgeTags(t.Context(), tags[n]); err != nil {
+				t.Fatal(err)
+			}
+			wantBodies(t, f.herd(30, all("")), 200, fmt.Sprint("body ", 2+n/1025))
+		})
+	}
+}

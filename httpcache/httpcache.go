@@ -54,7 +54,8 @@ type Config struct {
 	LoadTimeout time.Duration
 
 	// DefaultTTL is the lifetime of a response that states none, if its status
-	// allows a guess and its request had no credentials. Default none.
+	// allows a guess. It is not for requests with a cookie or another credential.
+	// Default none.
 	DefaultTTL time.Duration
 	// StaleWhileRevalidate and StaleIfError stand in for the directives of
 	// RFC 5861 in a response that has none, and does not forbid stale answers.
@@ -68,6 +69,12 @@ type Config struct {
 	IgnoreQuery []string
 	// IgnoreRequestDirectives disregards the Cache-Control field of requests.
 	IgnoreRequestDirectives bool
+
+	// Context makes the context that the handler or the wrapped transport sees for
+	// a GET or HEAD, from the client's, as [herdless.Config.Context] does for a
+	// loader. Set it to [herdless.KeepValues] if a framework reuses the client's
+	// context, or if that holds a user's identity. Default: all of its values.
+	Context func(context.Context) context.Context
 
 	// Hooks observe loads and waits.
 	Hooks herdless.Hooks
@@ -83,6 +90,7 @@ type Cache struct {
 	timeout        time.Duration
 	ignoreQuery    []string
 	ignoreRequests bool
+	keepContext    func(context.Context) context.Context
 	log            *ratelog.Logger
 	failures       failureCount
 }
@@ -106,13 +114,15 @@ func New(cfg Config) (*Cache, error) {
 		timeout:        cmp.Or(cfg.LoadTimeout, time.Minute),
 		ignoreQuery:    slices.Clone(cfg.IgnoreQuery),
 		ignoreRequests: cfg.IgnoreRequestDirectives,
+		keepContext:    cfg.Context,
 		log:            ratelog.New(cfg.Logger),
 	}
 	var err error
 	c.cache, err = herdless.New(herdless.Config[string, *response]{
-		Name:  cmp.Or(cfg.Name, "http"),
-		Load:  c.load,
-		Store: cfg.Store,
+		Name:    cmp.Or(cfg.Name, "http"),
+		Load:    c.load,
+		Context: loadContext,
+		Store:   cfg.Store,
 
 		// The origin's fields decide every lifetime, and nothing bends them.
 		TTL:       markerTTL,

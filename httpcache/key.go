@@ -1,7 +1,9 @@
 package httpcache
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -12,8 +14,10 @@ import (
 )
 
 const (
-	// maxKeyLen leaves room for a variant's suffix within the Cache's limit.
-	maxKeyLen = 8000
+	// maxKeyLen leaves room for a variant's suffix within the Cache's limit. The
+	// key of a longer URL is its first longKeyShown bytes and a digest.
+	maxKeyLen    = 8000
+	longKeyShown = 256
 
 	// A URL has its own key and variantSlots more. A variant may live in any of
 	// variantProbes neighbouring slots, and evicts the last if all are taken.
@@ -28,10 +32,6 @@ const (
 	asClient        = "client "
 	asPrivateClient = "private "
 )
-
-// backendField holds the host that a transport's request is sent to, if that is
-// not its Host. It selects a variant, and is never sent.
-const backendField = ":backend"
 
 // target is a request's URL in the form that is both the key and what the
 // origin is asked for, so that no difference between requests can reach the
@@ -83,13 +83,16 @@ func (c *Cache) ignores(name string) bool {
 
 // key is the URL itself, so that operators can read and type it.
 func (t target) key() string {
-	return t.role + t.scheme + "://" + t.host + t.path + t.query
+	key := t.role + t.scheme + "://" + t.host + t.path + t.query
+	if len(t.host)+len(t.path)+len(t.query) > maxKeyLen {
+		return fmt.Sprintf("%s sha256 %x", key[:longKeyShown], sha256.Sum256([]byte(key)))
+	}
+	return key
 }
 
 // keyable reports whether the key stands for this target and no other.
 func (t target) keyable() bool {
-	return strings.HasPrefix(t.path, "/") && !strings.ContainsAny(t.host, "/ ") && !strings.Contains(t.query, " ") &&
-		len(t.host)+len(t.path)+len(t.query) <= maxKeyLen
+	return strings.HasPrefix(t.path, "/") && !strings.ContainsAny(t.host, "/ ") && !strings.Contains(t.query, " ")
 }
 
 // steers reports whether a request field selects a response, named in Vary or not.

@@ -40,6 +40,9 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	if l.previous, l.hasPrevious = herdless.Previous[*response](ctx); l.hasPrevious {
 		l.generation = l.previous.Value.generation
 	}
+	if l.hasPrevious && x.policy().disowns(l.previous.Value) {
+		l.previous, l.hasPrevious = herdless.Entry[*response]{}, false
+	}
 
 	f := x.takeSpare(key, l.generation)
 	if f == nil {
@@ -53,7 +56,7 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 		return nil, fmt.Errorf("the origin answered %d", f.StatusCode)
 	}
 
-	request := x.snapshot().Header
+	request := x.snapshot().fields
 	r := x.policy().judge(request, f)
 	if l.unwanted() {
 		if r.unkept = r.kind == reusable; r.kind == validatable {
@@ -87,7 +90,7 @@ func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, err
 	stream := new(spool.Spool)
 	arriving := &response{
 		kind: r.kind, status: r.status, header: r.header.Clone(), age: r.age, lifetime: r.lifetime,
-		public: r.public, credentialed: r.credentialed,
+		public: r.public, credentialed: r.credentialed, guestsOnly: r.guestsOnly, revised: r.revised, deadline: f.deadline,
 		vary: r.vary, variant: r.variant, generation: l.generation, tags: r.tags, stream: stream,
 	}
 	l.x.keepOwn(l.own(f, stream, r.kind != failure && !r.unkept))
@@ -104,6 +107,7 @@ func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, err
 		return l.unreachable(ctx, fmt.Errorf("reading the body: %w", err))
 	}
 	r.setBody(body)
+	r.deadline = f.deadline
 	r.age += time.Since(f.received)
 	return l.inherit(r), nil
 }
@@ -117,7 +121,7 @@ func (l load) own(f *fetched, stream *spool.Spool, stored bool) *answer {
 		switch {
 		case previous.header == nil || previous.kind == failure:
 			reason = "miss"
-		case !previous.matches(l.x.snapshot().Header):
+		case !previous.matches(l.x.snapshot().fields):
 			reason = "vary-miss"
 		case l.previous.Stale || previous.kind == validatable:
 			reason = "stale"

@@ -2,7 +2,9 @@ package httpcache
 
 import (
 	"context"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,9 +18,12 @@ import (
 type fetched struct {
 	*http.Response
 	sent, received time.Time
-	originStatus   int  // StatusCode, unless a stored response was freshened
-	head           bool // it has no body to store
-	asIs           bool // the client's own conditions and Range went along
+	originStatus   int            // StatusCode, unless a stored response was freshened
+	head           bool           // it has no body to store
+	asIs           bool           // the client's own conditions and Range went along
+	unkeyed        bool           // it may depend on what a wrapped transport added
+	clockStep      time.Duration  // how far the wall clock jumped between sent and received
+	deadline       *writeDeadline // nil unless the origin is a handler
 
 	cancel context.CancelFunc
 	users  atomic.Int32 // the last to release it closes it
@@ -53,29 +58,22 @@ func (f *fetched) unreachable() bool {
 		strings.Contains(f.Header.Get("Proxy-Status"), "error=")
 }
 
-// outgoing returns a copy of the client's request, for the keyed URL.
-func (x *exchange) outgoing() *http.Request {
-	req := x.snapshot().Clone(context.Background())
-	req.Host = x.target.host
-	delete(req.Header, backendField)
-	query := strings.TrimPrefix(x.target.query, "?")
-	if raw := req.URL.RawPath; query != req.URL.RawQuery || raw != "" && raw != x.target.path {
-		req.URL.RawPath, req.URL.RawQuery = x.target.path, query
-		if req.RequestURI != "" {
-			req.RequestURI = req.URL.RequestURI()
-		}
-	}
-	return req
-}
+// latest returns the time of arrival by the wall clock, or by what it would have
+// said without a step back. Expires counts from it, so no step adds to that.
+func (f *fetched) latest() time.Time { return f.received.Add(max(-f.clockStep, 0)) }
 
-// send asks the origin. The end of ctx aborts it until the fields have come.
+// outgoing returns a copy of the client's request, for the keyed URL.
+func (x *exchange) outgoing() *http.Request { return x.snapshot().req.Clone(context.Background()) }
+
+// send asks the origin, with the values of ctx, which is a load's or from
+// originContext. The end of ctx aborts it until the fields have come.
 func (x *exchange) send(ctx context.Context, req *http.Request) (*fetched, error) {
 	own, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	f := &fetched{sent: time.Now(), head: req.Method == http.MethodHead, cancel: cancel}
 	f.users.Store(1)
 	defer f.tie(ctx)()
 
-	resp, err := x.roundTrip(req.WithContext(own)) //nolint:bodyclose // release closes it
+	resp, err := x.roundTrip(req.WithContext(own), f) //nolint:bodyclose // release closes it
 	if err != nil {
 		cancel()
 		if ctx.Err() != nil {
@@ -84,6 +82,7 @@ func (x *exchange) send(ctx context.Context, req *http.Request) (*fetched, error
 		return nil, err
 	}
 	f.Response, f.originStatus, f.received = resp, resp.StatusCode, time.Now()
+	f.clockStep = f.received.Round(0).Sub(f.sent.Round(0)) - f.received.Sub(f.sent)
 	if resp.Header == nil {
 		resp.Header = http.Header{}
 	}
@@ -92,14 +91,14 @@ func (x *exchange) send(ctx context.Context, req *http.Request) (*fetched, error
 	}
 	httpfield.DropHopByHop(resp.Header)
 	if resp.Header["Date"] == nil {
-		resp.Header.Set("Date", f.received.UTC().Format(http.TimeFormat))
+		resp.Header.Set("Date", f.latest().UTC().Format(http.TimeFormat))
 	}
 	return f, nil
 }
 
 // forward sends the client's request as it is.
 func (x *exchange) forward() (*fetched, error) {
-	f, err := x.send(x.Context, x.outgoing())
+	f, err := x.send(x.originContext(x.Context), x.outgoing())
 	if err == nil {
 		f.asIs = true
 	}
@@ -110,11 +109,11 @@ func (x *exchange) forward() (*fetched, error) {
 // conditions and Range, so that it can serve others too. If stored, which may
 // be nil, is still current, only its fields are fetched (RFC 9111, section 4.3).
 func (x *exchange) fetch(ctx context.Context, stored *response) (*fetched, error) {
-	req := x.outgoing()
-	for _, name := range [...]string{"If-None-Match", "If-Modified-Since", "If-Range", "Range"} {
-		delete(req.Header, name)
-	}
-	if stored == nil || stored.kind != reusable && stored.kind != validatable || !stored.matches(x.snapshot().Header) {
+	req, fields := x.outgoing(), x.snapshot().fields
+	maps.DeleteFunc(req.Header, func(name string, _ []string) bool {
+		return slices.Contains([]string{"If-None-Match", "If-Modified-Since", "If-Range", "Range"}, http.CanonicalHeaderKey(name))
+	})
+	if stored == nil || !x.policy().revalidates(fields, stored) || httpfield.Signed(fields, req.URL.RawQuery) {
 		req.Method = http.MethodGet
 		return x.send(ctx, req)
 	}
@@ -124,7 +123,7 @@ func (x *exchange) fetch(ctx context.Context, stored *response) (*fetched, error
 		if etag := stored.header.Get("Etag"); etag != "" {
 			req.Header.Set("If-None-Match", etag)
 		}
-		if modified := stored.header.Get("Last-Modified"); modified != "" {
+		if modified := stored.header.Get("Last-Modified"); modified != "" && x.policy().trustsDate(fields, stored) {
 			req.Header.Set("If-Modified-Since", modified)
 		}
 	}
@@ -132,11 +131,15 @@ func (x *exchange) fetch(ctx context.Context, stored *response) (*fetched, error
 	switch {
 	case err != nil:
 		return nil, err
+	case f.unkeyed && (f.head || f.StatusCode == http.StatusNotModified):
+		// The origin did not answer the request that the stored body is for.
+		f.release()
+		return x.fetch(ctx, nil)
 	case f.StatusCode == http.StatusNotModified,
 		f.head && f.StatusCode == http.StatusOK && stored.status == http.StatusOK && describes(f.Header, stored):
 		f.Body.Close()
 		// A new one, since a handler may still be finishing the origin's.
-		f.Response = &http.Response{StatusCode: stored.status, Header: freshen(stored.header, f.Header), TLS: f.TLS}
+		f.Response = &http.Response{StatusCode: stored.status, Header: freshen(stored.header, f.Header, f.received), TLS: f.TLS}
 		f.head = false
 		setBody(f.Response, stored.body)
 	case f.head && stored.kind == reusable:

@@ -2,6 +2,7 @@ package httpcache
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -21,17 +22,18 @@ var (
 )
 
 // roundTrip asks the origin, be it a transport or a handler.
-func (x *exchange) roundTrip(req *http.Request) (*http.Response, error) {
+func (x *exchange) roundTrip(req *http.Request, f *fetched) (*http.Response, error) {
 	if x.transport != nil {
-		return x.transport.RoundTrip(req)
+		return x.transport.ask(req, f)
 	}
 	if req.Context().Value(http.ServerContextKey) == nil {
 		// Outside a server, a ReverseProxy keeps quiet about a body cut short.
 		req = req.WithContext(context.WithValue(req.Context(), http.ServerContextKey, &http.Server{}))
 	}
+	f.deadline = new(writeDeadline)
 	body, pw := io.Pipe()
 	w := &pipeWriter{
-		x: x, req: req, pipe: pw, header: http.Header{},
+		x: x, req: req, pipe: pw, header: http.Header{}, deadline: f.deadline,
 		resp: &http.Response{Body: body}, ready: make(chan error, 1),
 	}
 	w.buffer = bufio.NewWriter(writerFunc(w.emit))
@@ -53,11 +55,12 @@ func (x *exchange) roundTrip(req *http.Request) (*http.Response, error) {
 // response. Like a server's, it holds back the first few kilobytes, so that a
 // short body gets a length and a type.
 type pipeWriter struct {
-	x      *exchange
-	req    *http.Request
-	header http.Header
-	buffer *bufio.Writer
-	pipe   *io.PipeWriter
+	x        *exchange
+	req      *http.Request
+	header   http.Header
+	buffer   *bufio.Writer
+	pipe     *io.PipeWriter
+	deadline *writeDeadline
 
 	resp     *http.Response // once ready has fired, Header is the reader's, and only Trailer changes
 	ready    chan error
@@ -129,18 +132,12 @@ func (w *pipeWriter) WriteHeader(status int) {
 	case status < http.StatusOK:
 		w.x.interim(status, w.header.Clone())
 	default:
-		w.resp.StatusCode, w.resp.Header = status, w.header.Clone()
+		// The policy must not miss a field because of how a handler spelled it.
+		w.resp.StatusCode, w.resp.Header = status, canonical(w.header)
 		w.resp.ContentLength = contentLength(w.header)
 		w.unsent = w.resp.ContentLength
 		for name := range httpfield.Members(w.header["Trailer"]) {
 			w.trailers = append(w.trailers, http.CanonicalHeaderKey(name))
-		}
-		// The policy must not miss a field because of how a handler spelled it.
-		for name, values := range w.resp.Header {
-			if canonical := http.CanonicalHeaderKey(name); canonical != name {
-				delete(w.resp.Header, name)
-				w.resp.Header[canonical] = append(w.resp.Header[canonical], values...)
-			}
 		}
 	}
 }
@@ -158,10 +155,13 @@ func (w *pipeWriter) Write(p []byte) (int, error) {
 	return w.buffer.Write(p)
 }
 
-func (w *pipeWriter) Flush() {
+func (w *pipeWriter) Flush() { _ = w.FlushError() }
+
+func (w *pipeWriter) FlushError() error {
 	w.WriteHeader(http.StatusOK)
-	_ = w.buffer.Flush() // the next Write reports it
+	err := w.buffer.Flush()
 	w.start(nil)
+	return cmp.Or(err, w.req.Context().Err())
 }
 
 func (w *pipeWriter) emit(p []byte) (int, error) {
@@ -175,8 +175,12 @@ func (w *pipeWriter) start(first []byte) {
 		return
 	}
 	h := w.resp.Header
-	if _, typed := h["Content-Type"]; !typed && len(first) > 0 && h["Content-Encoding"] == nil {
+	switch _, typed := h["Content-Type"]; {
+	case typed:
+	case len(first) > 0 && h["Content-Encoding"] == nil:
 		h.Set("Content-Type", http.DetectContentType(first))
+	default:
+		h["Content-Type"] = nil // or a server would guess one for the stored body
 	}
 	w.started = true
 	w.ready <- nil

@@ -7,18 +7,16 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/keys"
 )
 
-const (
-	maxHeuristic = 24 * time.Hour
-	maxTags      = 64
-	maxTagLen    = 1024
-)
+const maxHeuristic = 24 * time.Hour
 
 // policy decides, with no I/O, what the cache may do with a response. Sections
 // are those of RFC 9111.
 type policy struct {
 	private bool // the cache has one user
+	client  bool // it is in a client, and does not act for the origin
 
 	defaultTTL, staleWhileRevalidate, staleIfError, keep time.Duration
 	maxBody                                              int64
@@ -29,8 +27,7 @@ type policy struct {
 func (p policy) judge(request http.Header, f *fetched) *response {
 	d, targeted := p.directives(f.Header)
 	vary, matchable := p.vary(request, f.Header)
-	tags, purgeable := surrogateKeys(f.Header)
-	if !matchable || !purgeable || !f.whole() || !p.mayStore(request, f, d) {
+	if !matchable || f.unkeyed || !f.whole() || !p.mayStore(request, f, d) {
 		return p.marker(request)
 	}
 	if f.ContentLength > p.maxBody {
@@ -44,16 +41,20 @@ func (p policy) judge(request http.Header, f *fetched) *response {
 		public:  p.private || permitsAuthorization(d),
 		vary:    vary,
 		variant: httpfield.Select(request, vary),
-		tags:    tags,
+		tags:    surrogateKeys(f.Header),
+		revised: true,
 	}
 	date, ok := httpfield.Date(f.Header["Date"], f.received)
 	if !ok {
-		date = f.received
+		date = f.latest()
 	}
 	r.age = initialAge(f, date)
 	lifetime, known := p.explicitLifetime(f, d, targeted, date)
 	if !known {
-		lifetime, known = p.guessLifetime(request, f, d, date)
+		r.guestsOnly = !p.private && !d.Public
+		if !r.guestsOnly || !hasCredential(request, vary) {
+			lifetime, known = p.guessLifetime(f, d, date)
+		}
 	}
 	if !d.NoCache {
 		r.lifetime = min(max(lifetime, 0), httpfield.Forever)
@@ -66,7 +67,7 @@ func (p policy) judge(request http.Header, f *fetched) *response {
 	switch {
 	case r.lifetime > 0, known && r.whileRefreshing > 0:
 	case serverError(f.StatusCode):
-		r.kind, r.public = failure, true
+		r.kind, r.public, r.guestsOnly = failure, true, false
 	case known && d.StaleIfError.Set && r.whileFailing > 0:
 	case p.private && storable:
 	case storable && (known || d.NoCache || d.Public) && p.validatable(request, r.header):
@@ -79,12 +80,12 @@ func (p policy) judge(request http.Header, f *fetched) *response {
 
 func (p policy) marker(request http.Header) *response {
 	personal := p.credentialed(request)
-	return &response{kind: unshared, credentialed: personal, authorized: personal && request["Authorization"] != nil}
+	return &response{kind: unshared, credentialed: personal, authorized: personal && authorized(request)}
 }
 
 // credentialed reports whether a shared cache must expect a personal answer.
 func (p policy) credentialed(request http.Header) bool {
-	return !p.private && (request["Authorization"] != nil || request["Cookie"] != nil)
+	return !p.private && hasCredential(request, nil)
 }
 
 // validatable reports whether a 304 would show that the response suits another
@@ -93,10 +94,44 @@ func (p policy) validatable(request, h http.Header) bool {
 	return h["Etag"] != nil || h["Last-Modified"] != nil && !p.credentialed(request)
 }
 
+// revalidates reports whether the origin may be asked if stored will do for the
+// request.
+func (p policy) revalidates(request http.Header, stored *response) bool {
+	switch {
+	case !stored.matches(request):
+		return false
+	case stored.kind == reusable:
+		return stored.allows(request)
+	}
+	return stored.kind == validatable && p.validatable(request, stored.header)
+}
+
+// trustsDate reports whether Last-Modified may be the validator of stored. It
+// may if the request could have had that response while it was fresh.
+func (p policy) trustsDate(request http.Header, stored *response) bool {
+	return stored.kind == reusable || !stored.credentialed && !p.credentialed(request)
+}
+
+// disowns reports whether r was stored by the first release, and may be one that
+// this policy would not share. That release guessed lifetimes for requests with
+// API keys. Its transports obeyed CDN-Cache-Control, and did not see the
+// credentials that a wrapped transport added.
+func (p policy) disowns(r *response) bool {
+	if r.revised || p.private || r.kind != reusable && r.kind != validatable {
+		return false
+	}
+	if p.client && (!r.public || r.header["Cdn-Cache-Control"] != nil) {
+		return true
+	}
+	d, targeted := p.directives(r.header)
+	return !d.SMaxAge.Set && !d.MaxAge.Set && (targeted || r.header["Expires"] == nil)
+}
+
 // directives returns those that govern this cache. A valid CDN-Cache-Control
-// stands in for both Cache-Control and Expires (RFC 9213).
+// stands in for both Cache-Control and Expires, but only in a cache that acts
+// for the origin (RFC 9213, section 3).
 func (p policy) directives(h http.Header) (d httpfield.Directives, targeted bool) {
-	if !p.private {
+	if !p.client {
 		if d, ok := httpfield.Targeted(h["Cdn-Cache-Control"]); ok {
 			return d, true
 		}
@@ -115,7 +150,7 @@ func (p policy) mayStore(request http.Header, f *fetched, d httpfield.Directives
 		return false
 	case p.private:
 		return true
-	case d.Private, request["Authorization"] != nil && !permitsAuthorization(d):
+	case d.Private, authorized(request) && !permitsAuthorization(d):
 		return false
 	}
 	return f.Header["Set-Cookie"] == nil ||
@@ -157,16 +192,15 @@ func (p policy) vary(request, h http.Header) ([]string, bool) {
 	return withSteering(names, request), ok
 }
 
-// surrogateKeys returns the response's tags. It reports false if there are
-// more than the cache can purge by.
-func surrogateKeys(h http.Header) ([]string, bool) {
+// surrogateKeys returns the response's tags, less those that are too long for
+// anyone to purge by.
+func surrogateKeys(h http.Header) []string {
 	tags := slices.Collect(httpfield.Members(h["Cache-Tag"]))
 	for _, line := range h["Surrogate-Key"] {
 		tags = append(tags, strings.Fields(line)...)
 	}
 	slices.Sort(tags)
-	tags = slices.Compact(tags)
-	return tags, len(tags) <= maxTags && !slices.ContainsFunc(tags, func(tag string) bool { return len(tag) > maxTagLen })
+	return slices.DeleteFunc(slices.Compact(tags), func(tag string) bool { return len(tag) > keys.MaxLen })
 }
 
 // initialAge is section 4.2.3. Date is rounded down, so its first second does
@@ -192,17 +226,17 @@ func (p policy) explicitLifetime(f *fetched, d httpfield.Directives, targeted bo
 	return 0, true
 }
 
-// guessLifetime is section 4.2.2. Nothing is guessed for a request with
-// credentials: an origin that says nothing may well have used them.
-func (p policy) guessLifetime(request http.Header, f *fetched, d httpfield.Directives, date time.Time) (time.Duration, bool) {
-	if !d.Public && (!heuristicStatus(f.StatusCode) || p.credentialed(request)) {
+// guessLifetime is section 4.2.2. A guess is not for requests with credentials:
+// an origin that says nothing may well use them.
+func (p policy) guessLifetime(f *fetched, d httpfield.Directives, date time.Time) (time.Duration, bool) {
+	if !d.Public && !heuristicStatus(f.StatusCode) {
 		return 0, false
 	}
 	if p.defaultTTL > 0 && !serverError(f.StatusCode) {
 		return p.defaultTTL, true
 	}
 	if modified, ok := httpfield.Date(f.Header["Last-Modified"], f.received); ok {
-		return min(date.Sub(modified)/10, maxHeuristic), true
+		return min(date.Add(-f.clockStep.Abs()).Sub(modified)/10, maxHeuristic), true
 	}
 	return 0, false
 }
@@ -239,7 +273,7 @@ func serverError(status int) bool { return status >= 500 && status <= 599 }
 
 // freshen returns the stored fields as updated by a 304 or a HEAD (section
 // 3.2). The fields that describe the stored bytes stay as they are.
-func freshen(stored, update http.Header) http.Header {
+func freshen(stored, update http.Header, now time.Time) http.Header {
 	h := stored.Clone()
 	for name, values := range update {
 		switch name {
@@ -249,6 +283,12 @@ func freshen(stored, update http.Header) http.Header {
 				h[name] = values
 			}
 		}
+	}
+	// A clock that was set back must not put the old Expires in the future again.
+	before, _ := httpfield.Date(stored["Date"], now)
+	date, _ := httpfield.Date(h["Date"], now)
+	if date.Before(before) && stored["Expires"] != nil && update["Expires"] == nil {
+		h["Expires"] = h["Date"]
 	}
 	return h
 }

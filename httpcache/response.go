@@ -53,6 +53,8 @@ type response struct {
 	whileRefreshing, whileFailing, whileDown time.Duration
 
 	public       bool // may answer a request with Authorization
+	guestsOnly   bool // its lifetime is a guess, so it answers no request with credentials
+	revised      bool // not stored by the first release; see policy.disowns
 	credentialed bool // a marker that holds only for requests with credentials
 	authorized   bool // and only for those with Authorization
 	unreachable  bool // a failure in which the origin sent nothing
@@ -65,11 +67,12 @@ type response struct {
 	generation uint64
 
 	// These stay on the instance that loaded it.
-	unkept bool // only its waiters may have it
-	tags   []string
-	stream *spool.Spool // in place of body, while that is arriving
-	err    error        // why the origin was unreachable
-	stamp  atomic.Pointer[stamp]
+	unkept   bool // only its waiters may have it
+	tags     []string
+	stream   *spool.Spool   // in place of body, while that is arriving
+	deadline *writeDeadline // the handler's, for its waiters
+	err      error          // why the origin was unreachable
+	stamp    atomic.Pointer[stamp]
 }
 
 // stamp is the fields of a hit that change once a second.

@@ -35,10 +35,11 @@ const down = -1
 var yes, no = new(true), new(false)
 
 type scenario struct {
-	name    string
-	cfg     httpcache.Config
-	private bool
-	steps   []step
+	name           string
+	cfg            httpcache.Config
+	private        bool
+	server, client bool // only through a handler, or only through a transport
+	steps          []step
 }
 
 // run plays each scenario through the middleware and the transport. With a
@@ -46,7 +47,7 @@ type scenario struct {
 func run(t *testing.T, scenarios ...scenario) {
 	for _, s := range scenarios {
 		for _, way := range []string{"handler", "transport", "fleet"} {
-			if s.private && way != "transport" {
+			if s.private && way != "transport" || s.server && way == "transport" || s.client && way != "transport" {
 				continue
 			}
 			t.Run(s.name+"/"+way, func(t *testing.T) {
@@ -137,6 +138,8 @@ func lasts(seconds, status int, answer string) scenario {
 
 func (s scenario) with(cfg httpcache.Config) scenario { s.cfg = cfg; s.name += " configured"; return s }
 func (s scenario) privately() scenario                { s.private = true; s.name += " private"; return s }
+func (s scenario) inServer() scenario                 { s.server = true; return s }
+func (s scenario) inClient() scenario                 { s.client = true; return s }
 func (s scenario) asking(fields string) scenario {
 	for i := range s.steps {
 		s.steps[i].ask = fields
@@ -191,6 +194,7 @@ func TestSection3_5Authorization(t *testing.T) {
 }
 
 func TestSection4Keys(t *testing.T) {
+	long := page + strings.Repeat("x", 20000)
 	differs := func(url string) scenario {
 		return steps(url, step{url: page + "?a=1&b=2", answer: minute}, step{url: url, from: 2})
 	}
@@ -204,7 +208,8 @@ func TestSection4Keys(t *testing.T) {
 		steps("a forged host", step{ask: "X-Forwarded-Host: evil", answer: minute}, step{answer: minute, from: 2}, step{from: 2}),
 		steps("a forged host in disguise", step{ask: "X_Forwarded_Host: evil", answer: minute}, step{from: 2}),
 		steps("a field hidden by Connection", step{ask: "Connection: A | A: 1", answer: minute + " | Vary: A"}, step{ask: "A: 1", from: 2}),
-		steps("a long URL", step{url: page + strings.Repeat("x", 9000), answer: minute, from: 1, want: "Cache-Status: herdless; fwd=bypass"}),
+		steps("a long URL", step{url: long + "a", answer: minute}, step{url: long + "b", answer: minute, from: 2}, step{url: long + "a", from: 1},
+			step{method: "PUT", url: long + "a"}, step{url: long + "a", from: 5}, step{url: long + "b", from: 2}),
 	)
 }
 
@@ -216,6 +221,9 @@ func TestSection4_1Vary(t *testing.T) {
 			step{ask: "A: 1", answer: vary}, step{ask: "A: 2", answer: vary, from: 2}, step{answer: vary, from: 3},
 			step{ask: "A: 1 | C: 9", from: 1}, step{ask: "A: 2", from: 2}, step{from: 3}, step{ask: "A: 1 | B: 1", from: 7}),
 		steps("normalised", step{ask: "A: 1,2", answer: vary}, step{ask: "A: 1 | A: 2", from: 1}),
+		steps("the order of languages",
+			step{ask: "Accept-Language: en,de", answer: minute + " | Vary: Accept-Language"},
+			step{ask: "Accept-Language: de,en", from: 2}, step{ask: "Accept-Language: EN, de", from: 1}),
 		steps("an encoding without Vary",
 			step{ask: "Accept-Encoding: br", answer: minute + " | Content-Encoding: br"}, step{from: 2}),
 		steps("another variant's validator is not sent",
@@ -250,6 +258,8 @@ func TestSection4_2Freshness(t *testing.T) {
 		lasts(0, 200, "Cache-Control: no-cache").with(guess), lasts(0, 200, "").with(guess).asking("Cookie: s=1"),
 		steps("Age and Date", step{answer: minute + " | Age: 5"},
 			step{after: 10, want: "Age: 15 | Date: @-10 | Cache-Status: herdless; hit; ttl=45"}),
+		steps("a 304 from a clock that was set back", step{answer: `Expires: @60 | ETag: "a"`},
+			step{after: 61, status: 304, answer: "Date: @-3600", from: 1}, step{from: 3}),
 		steps("forever", step{answer: "Expires: Fri, 31 Dec 9999 23:59:59 GMT"}, step{after: 7200, from: 1}),
 	)
 }
@@ -369,9 +379,11 @@ func TestSection5_2_1RequestDirectives(t *testing.T) {
 
 func TestRFC9213TargetedFields(t *testing.T) {
 	run(t,
-		lasts(90, 200, "CDN-Cache-Control: max-age=90 | Cache-Control: no-store"),
-		lasts(0, 200, "CDN-Cache-Control: private | "+minute),
-		lasts(0, 200, "CDN-Cache-Control: other | Expires: @60"),
+		lasts(90, 200, "CDN-Cache-Control: max-age=90 | Cache-Control: no-store").inServer(),
+		lasts(0, 200, "CDN-Cache-Control: private | "+minute).inServer(),
+		lasts(0, 200, "CDN-Cache-Control: other | Expires: @60").inServer(),
+		lasts(0, 200, "CDN-Cache-Control: max-age=90 | Cache-Control: no-store").inClient(),
+		lasts(60, 200, "CDN-Cache-Control: max-age=90 | "+minute).inClient(),
 		lasts(60, 200, `CDN-Cache-Control: max-age="90" | `+minute),
 		lasts(60, 200, "CDN-Cache-Control: max-age=90 | "+minute).privately(),
 	)

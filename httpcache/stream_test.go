@@ -285,3 +285,15 @@ func BenchmarkHit(b *testing.B) {
 		hit()
 	}
 }
+
+func TestAStoredResponseGetsNoTypeThatItLacked(t *testing.T) {
+	server := httptest.NewServer(newCache(t, httpcache.Config{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		setFields(w.Header(), minute)
+		w.(http.Flusher).Flush()
+		write(w, "<html>")
+	})))
+	defer server.Close()
+	for range 3 {
+		checkFields(t, "the client", roundTrip(server.Client().Transport, as(t.Context(), "", server.URL)).header, "Content-Type: -")
+	}
+}

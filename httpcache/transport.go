@@ -2,13 +2,17 @@ package httpcache
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"strconv"
-	"strings"
 )
 
 // Transport returns a RoundTripper that puts the cache, as a shared one, in
 // front of next. A nil next is [http.DefaultTransport].
+//
+// Put a transport that adds credentials outside this one. If next is seen to
+// add any, that host is not cached. The cache cannot see a client certificate,
+// nor what shows in neither [http.Response.Request] nor httptrace.
 func (c *Cache) Transport(next http.RoundTripper) http.RoundTripper {
 	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport), role: asClient}
 }
@@ -25,6 +29,8 @@ type transport struct {
 	cache *Cache
 	next  http.RoundTripper
 	role  string
+
+	authenticated hostSet
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -36,6 +42,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if x != nil && req.Body != nil && req.Body != http.NoBody {
 		x, bypass = nil, "bypass" // of unknown length
 	}
+	if x != nil && t.authenticated.has(target.host) {
+		x, bypass = nil, "bypass"
+	}
 	if x == nil {
 		resp, err := t.next.RoundTrip(req)
 		if err == nil && resp.Header != nil {
@@ -45,11 +54,36 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 
-	x.transport = t.next
-	if req.Host != "" && !strings.EqualFold(req.Host, req.URL.Host) {
-		x.req = req.Clone(x.Context)
-		x.req.Header[backendField] = []string{req.URL.Host}
+	x.transport = t
+	if _, timed := x.Deadline(); req.Cancel != nil && !timed { //nolint:staticcheck // with a deadline, it is http.Client's
+		return x.answerUntil(req.Cancel) //nolint:staticcheck // as above
 	}
+	return x.answerClient()
+}
+
+// answerUntil is answerClient for a request that is cancelled by a channel.
+func (x *exchange) answerUntil(cancelled <-chan struct{}) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(x.Context)
+	x.Context = ctx
+	go func() {
+		select {
+		case <-cancelled:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	resp, err := x.answerClient()
+	if err == nil {
+		if body, arriving := resp.Body.(*follower); arriving {
+			context.AfterFunc(body.ctx, cancel)
+			return resp, nil
+		}
+	}
+	cancel()
+	return resp, err
+}
+
+func (x *exchange) answerClient() (*http.Response, error) {
 	a, err := x.resolve()
 	if err != nil {
 		return nil, err
@@ -67,7 +101,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if f := a.live; f != nil {
 		resp.TLS, resp.Uncompressed = f.TLS, f.Uncompressed
 	}
-	resp.Request = req
+	resp.Request = x.req
 	return resp, nil
 }
 

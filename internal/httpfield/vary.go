@@ -41,8 +41,12 @@ func Select(request http.Header, names []string) Variant {
 
 func appendNormal(b []byte, name string, lines []string) []byte {
 	switch name {
-	case "Accept-Encoding", "Accept-Language", "Accept-Charset":
-		return appendSet(b, lines)
+	case "Accept-Encoding": // a client can read any that it lists
+		return appendChoices(b, lines, false)
+	case "Accept-Language", "Accept-Charset":
+		// Origins take the first of equals. The first release sorted these, and the
+		// mark keeps its variants from matching ours.
+		return appendChoices(append(b, 0), lines, true)
 	case "Forwarded":
 		return appendForwarded(b, lines)
 	case "Cookie", "Authorization", "User-Agent", "Referer", "Origin":
@@ -63,13 +67,15 @@ func appendNormal(b []byte, name string, lines []string) []byte {
 	return b
 }
 
-// appendSet writes a list in which order, case and spaces mean nothing.
-func appendSet(b []byte, lines []string) []byte {
+// appendChoices writes a list in which case and spaces mean nothing.
+func appendChoices(b []byte, lines []string, ordered bool) []byte {
 	members := make([]string, 0, 12)
 	for member := range Members(lines) {
 		members = append(members, strings.ToLower(member))
 	}
-	slices.Sort(members)
+	if !ordered {
+		slices.Sort(members)
+	}
 	for _, member := range members {
 		for part := range strings.SplitSeq(member, ";") {
 			b = append(append(b, trim(part)...), ';')
