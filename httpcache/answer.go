@@ -77,7 +77,9 @@ func addFields(h, fields http.Header) {
 		if join && (name == "Vary" || name == "Set-Cookie" || name == "Link") {
 			values = append(h[name][:len(h[name]):len(h[name])], values...)
 		}
-		h[name] = values
+		if len(values) > 0 || h[name] == nil { // none only keeps a server from adding its own
+			h[name] = values
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -359,7 +360,12 @@ func TestManyTagsNeitherFailAResponseNorLetTheHerdThrough(t *testing.T) {
 			}
 			o := slowOrigin(200, minute+" | Surrogate-Key: "+strings.Join(tags, " "))
 			f := newFleet(t, 1, httpcache.Config{}, o)
-			wantBodies(t, f.herd(30, all("")), 200, "body 1")
+			replies := f.herd(30, all(""))
+			wantBodies(t, replies, 200, "body 1")
+			stored := slices.ContainsFunc(replies, func(r reply) bool { return strings.HasSuffix(r.header.Get("Cache-Status"), "stored") })
+			if stored != (n <= 1024) {
+				t.Errorf("with %d tags, Cache-Status says stored: %v", n, stored)
+			}
 			time.Sleep(time.Second)
 			wantBodies(t, f.herd(30, all("")), 200, fmt.Sprint("body ", 1+n/1025))
 			if err := f.caches[0].PurgeTags(t.Context(), tags[n]); err != nil {

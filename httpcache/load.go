@@ -17,6 +17,9 @@ import (
 // Most arrive at once, and are better served whole.
 const streamAfter = 10 * time.Millisecond
 
+// maxTags is the most that the Cache keeps an entry with.
+const maxTags = 1024
+
 // load is one run of the Cache's loader, on behalf of one exchange.
 type load struct {
 	x           *exchange
@@ -93,7 +96,7 @@ func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, err
 		public: r.public, credentialed: r.credentialed, guestsOnly: r.guestsOnly, revised: r.revised, deadline: f.deadline,
 		vary: r.vary, variant: r.variant, generation: l.generation, tags: r.tags, stream: stream,
 	}
-	l.x.keepOwn(l.own(f, stream, r.kind != failure && !r.unkept))
+	l.x.keepOwn(l.own(f, stream, r.kind != failure && !r.unkept && len(r.tags) <= maxTags))
 	defer time.AfterFunc(streamAfter, func() { herdless.Offer(ctx, arriving) }).Stop()
 
 	c := l.x.cache

@@ -296,4 +296,9 @@ func TestAStoredResponseGetsNoTypeThatItLacked(t *testing.T) {
 	for range 3 {
 		checkFields(t, "the client", roundTrip(server.Client().Transport, as(t.Context(), "", server.URL)).header, "Content-Type: -")
 	}
+
+	w := httptest.NewRecorder()
+	w.Header().Set("Content-Type", "text/css")
+	server.Config.Handler.ServeHTTP(w, newRequest(http.MethodGet, server.URL, ""))
+	checkFields(t, "outer middleware", w.Header(), "Content-Type: text/css")
 }

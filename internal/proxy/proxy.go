@@ -120,6 +120,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, "herdless: the request's target has no path", http.StatusBadRequest)
 		return
 	}
+	delete(req.Header, "Proxy-Authorization") // it is for one hop
 	if !p.cfg.TrustForwarded {
 		for name := range req.Header {
 			if httpfield.Steers(name) || namesClient(name) {

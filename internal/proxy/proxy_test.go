@@ -431,6 +431,14 @@ func TestNoTypeIsGuessedAfterAnInterimResponse(t *testing.T) {
 	}
 }
 
+func TestACredentialThatTheOriginNeverSeesDoesNotStopCaching(t *testing.T) {
+	_, url := newProxy(t, proxy.Config{}, newOrigin(t, echo))
+	do(t, "GET", url, "Proxy-Authorization", "a")
+	if r := do(t, "GET", url, "Proxy-Authorization", "b"); r.header["Age"] == nil {
+		t.Errorf("got %d %v, %v", r.status, r.header["Cache-Status"], r.err)
+	}
+}
+
 func TestAResponseWithLargeFieldsIsCached(t *testing.T) {
 	large := strings.Repeat("x", 300<<10)
 	_, url := newProxy(t, proxy.Config{}, newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
