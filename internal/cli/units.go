@@ -7,6 +7,7 @@ import (
 	"math"
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -87,9 +88,9 @@ func durationOf(term []string) (time.Duration, bool) {
 		d, err := time.ParseDuration(number + name)
 		return d, err == nil
 	}
-	inMilliseconds, err := time.ParseDuration(number + "ms")
-	factor := unit / time.Millisecond
-	return inMilliseconds * factor, err == nil && inMilliseconds <= math.MaxInt64/factor
+	n, err := strconv.ParseFloat(number, 64)
+	nanoseconds := math.Round(n * float64(unit))
+	return time.Duration(nanoseconds), err == nil && nanoseconds < math.MaxInt64
 }
 
 // durations makes every time.Duration flag use parseDuration.

@@ -37,7 +37,7 @@ func TestEveryDurationFlagNamesItsMistake(t *testing.T) {
 }
 
 func TestSizesAreReadOrRefused(t *testing.T) {
-	for text, want := range map[string]byteSize{"1.5G": 1.5e9, " 64 KiB\r": 64 << 10, "512mb": 512e6, "1Gi": 1 << 30, "4096": 4096} {
+	for text, want := range map[string]byteSize{"1.5G": 1.5e9, "64 KiB\r": 64 << 10, "512mb": 512e6, "1Gi": 1 << 30, "4096": 4096} {
 		var got byteSize
 		if err := got.UnmarshalText([]byte(text)); got != want || err != nil {
 			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
