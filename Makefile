@@ -4,10 +4,11 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 # Each package that names a Cache compiles its generic code again, so test and
 # lint use the same flags, and share one build. The largest dependencies compile
 # in half the time without inlining, and SQLite's translated C is several times
-# slower with pointer checks.
+# slower with pointer checks. The tag leaves out Gin's MessagePack, which is huge.
 large = -dwarf=false -l -d=checkptr=0
-test guard lint: export GOFLAGS += -race -gcflags=all=-dwarf=false \
-	'-gcflags=modernc.org/...=$(large)' '-gcflags=github.com/redis/...=$(large)' '-gcflags=github.com/jackc/...=$(large)'
+largest = modernc.org github.com/redis github.com/jackc github.com/quic-go github.com/goccy go.mongodb.org
+test guard lint: export GOFLAGS += -race -tags=nomsgpack -gcflags=all=-dwarf=false \
+	$(foreach prefix,$(largest),'-gcflags=$(prefix)/...=$(large)')
 
 # The compiler spends a third of its time collecting garbage at the default.
 test guard lint cross: export GOGC = 400
