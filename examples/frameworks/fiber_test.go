@@ -5,12 +5,9 @@ package main
 import (
 	"net/http"
 	"strings"
-	"testing"
 )
 
-func TestFibersStringsInGetMany(t *testing.T) {
-	f := startFleet(t, "fiber", nil)
-	f.write("old")
+func getManyCopiesKeys(f *fleet) {
 	f.refreshBehind(func(edition string) func(string, productKey) error {
 		return func(url string, first productKey) error {
 			// Each list starts at another SKU, so the batches overlap.
@@ -26,8 +23,8 @@ func TestFibersStringsInGetMany(t *testing.T) {
 	})
 }
 
-func TestFibersStringsInTheKeyValueAndTagsOfSet(t *testing.T) {
-	f := startFleet(t, "fiber", nil)
+func setCopiesStrings(f *fleet) {
+	f.check(f.db.exec(f.t.Context(), "DELETE FROM tenant_products"))
 	f.herd(1, func(url string, key productKey) error {
 		p := key.product("old")
 		return f.expect("POST "+url+key.path()+"?name="+p.Name+"&category="+p.Category, http.StatusOK, nil)
@@ -41,9 +38,7 @@ func TestFibersStringsInTheKeyValueAndTagsOfSet(t *testing.T) {
 	f.wantLoads(1, 1)
 }
 
-func TestFibersStringsInInvalidateThatIsReplayed(t *testing.T) {
-	f := startFleet(t, "fiber", nil)
-	f.write("old")
+func replayedInvalidateHasItsKey(f *fleet) {
 	f.herd(2, f.reads("old"))
 	f.whileRedisRefusesWrites(func(url string, key productKey) error {
 		return f.expect("PATCH "+url+key.path()+"?name="+key.product("new").Name, http.StatusAccepted, nil)
@@ -52,9 +47,7 @@ func TestFibersStringsInInvalidateThatIsReplayed(t *testing.T) {
 	f.wantLoads(2, 2)
 }
 
-func TestFibersStringsInInvalidateTagsThatIsReplayed(t *testing.T) {
-	f := startFleet(t, "fiber", nil)
-	f.write("old")
+func replayedInvalidateTagsHasItsTag(f *fleet) {
 	f.herd(2, f.reads("old"))
 	f.whileRedisRefusesWrites(f.deletesCategory(http.StatusAccepted))
 	f.herd(10, f.readsNothing)

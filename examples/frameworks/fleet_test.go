@@ -60,19 +60,15 @@ type fleet struct {
 	tenantless int
 }
 
-// startFleet starts a fleet with an empty table. Unless adjust says otherwise,
-// nothing expires or refreshes, so that the count of loads is exact.
-func startFleet(t *testing.T, framework string, adjust func(*config)) *fleet {
-	t.Parallel()
-	db, err := openDatabase(t.Context(), testserver.Postgres(t))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { db.Close() })
+// startFleet starts a fleet with the "old" edition in the table. Unless adjust says
+// otherwise, nothing expires or refreshes, so that the count of loads is exact.
+func startFleet(t *testing.T, db *database, framework string, adjust func(*config)) *fleet {
 	f := &fleet{
 		t: t, db: db, redis: testserver.Redis(t), loads: map[productKey]int{},
 		client: &http.Client{Timeout: patience, Transport: &http.Transport{MaxIdleConnsPerHost: clients}},
 	}
+	f.check(db.exec(t.Context(), "DELETE FROM tenant_products"))
+	f.write("old")
 	for i := range f.urls {
 		cfg := f.counting(productConfig(db))
 		cfg.TTL, cfg.Beta, cfg.Jitter, cfg.RefreshAhead = time.Hour, herdless.Off, herdless.Off, nil

@@ -6,22 +6,41 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/testserver"
 )
 
-func eachFramework(t *testing.T, adjust func(*config), test func(*fleet)) {
-	t.Parallel()
-	for framework := range frameworks {
-		t.Run(framework, func(t *testing.T) {
-			f := startFleet(t, framework, adjust)
-			f.write("old")
-			test(f)
-		})
+// The cases share one PostgreSQL, which takes longer to start than they do to run.
+func TestServicesUnderLoad(t *testing.T) {
+	db, err := openDatabase(t.Context(), testserver.Postgres(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+
+	all, chi, fiber := []string{"gin", "fiber", "chi"}, []string{"chi"}, []string{"fiber"}
+	for _, c := range []struct {
+		name       string
+		frameworks []string
+		adjust     func(*config)
+		test       func(*fleet)
+	}{
+		{"a refresh keeps its key and tenant after the request has ended", all, nil, refreshOutlastsRequest},
+		{"tenants get their own rows while values keep expiring", all, expireQuickly, tenantsGetTheirRows},
+		{"refresh-ahead has each key's tenant", all, refreshAhead, refreshAheadHasTenant},
+		{"refresh-ahead without the tenant hides no row", chi, refreshAheadWithoutContext, refreshAheadHidesNoRow},
+		{"rows of a rolled-back transaction are never cached", chi, nil, rolledBackRowsAreNotCached},
+		{"GetMany copies its keys", fiber, nil, getManyCopiesKeys},
+		{"Set copies its key, value and tags", fiber, nil, setCopiesStrings},
+		{"a replayed Invalidate has its own key", fiber, nil, replayedInvalidateHasItsKey},
+		{"a replayed InvalidateTags has its own tag", fiber, nil, replayedInvalidateTagsHasItsTag},
+	} {
+		for _, framework := range c.frameworks {
+			t.Run(framework+"/"+c.name, func(t *testing.T) { c.test(startFleet(t, db, framework, c.adjust)) })
+		}
 	}
 }
 
-func TestRefreshKeepsItsKeyAndTenantAfterTheRequestHasEnded(t *testing.T) {
-	eachFramework(t, nil, func(f *fleet) { f.refreshBehind(f.reads) })
-}
+func refreshOutlastsRequest(f *fleet) { f.refreshBehind(f.reads) }
 
 // refreshBehind has stale reads begin refreshes, and holds those back until
 // hundreds of other requests have reused the frameworks' contexts and buffers.
@@ -44,13 +63,14 @@ func (f *fleet) refreshBehind(reads func(edition string) func(string, productKey
 	f.wantLoads(2, 2)
 }
 
-func TestTenantsGetTheirOwnRowsWhileValuesKeepExpiring(t *testing.T) {
-	const ttl = 100 * time.Millisecond
-	eachFramework(t, func(cfg *config) { cfg.TTL = ttl }, func(f *fleet) {
-		began := time.Now()
-		f.readUntil("every key has been refreshed twice", func() bool { return f.fewestLoads() >= 3 })
-		f.wantLoads(3, 2+int(time.Since(began)/ttl))
-	})
+const shortTTL = 100 * time.Millisecond
+
+func expireQuickly(cfg *config) { cfg.TTL = shortTTL }
+
+func tenantsGetTheirRows(f *fleet) {
+	began := time.Now()
+	f.readUntil("every key has been refreshed twice", func() bool { return f.fewestLoads() >= 3 })
+	f.wantLoads(3, 2+int(time.Since(began)/shortTTL))
 }
 
 func refreshAhead(cfg *config) {
@@ -58,21 +78,19 @@ func refreshAhead(cfg *config) {
 	cfg.RefreshAhead = &herdless.RefreshAhead[productKey]{Before: 700 * time.Millisecond, MinReads: 1}
 }
 
-func TestRefreshAheadHasEachKeysTenant(t *testing.T) {
-	eachFramework(t, refreshAhead, func(f *fleet) {
-		began := time.Now()
-		f.readUntil("keys have been refreshed ahead", func() bool { return f.fewestLoads() >= 3 && f.loadsAhead() > 0 })
-		f.wantLoads(3, 2+int(time.Since(began)/(100*time.Millisecond)))
-	})
+func refreshAheadHasTenant(f *fleet) {
+	began := time.Now()
+	f.readUntil("keys have been refreshed ahead", func() bool { return f.fewestLoads() >= 3 && f.loadsAhead() > 0 })
+	f.wantLoads(3, 2+int(time.Since(began)/shortTTL))
 }
 
 // With chi a load may keep its caller's context, but a refresh-ahead load has no caller.
-func TestRefreshAheadWithoutTheTenantHidesNoRow(t *testing.T) {
-	f := startFleet(t, "chi", func(cfg *config) {
-		refreshAhead(cfg)
-		cfg.Context = nil
-	})
-	f.write("old")
+func refreshAheadWithoutContext(cfg *config) {
+	refreshAhead(cfg)
+	cfg.Context = nil
+}
+
+func refreshAheadHidesNoRow(f *fleet) {
 	f.readUntil("refreshes have found nothing, and callers have loaded every key again", func() bool {
 		_, tenantless := f.counts()
 		return tenantless > 0 && f.fewestLoads() >= 3
@@ -108,9 +126,7 @@ func (f *fleet) loadsAhead() (n uint64) {
 	return n
 }
 
-func TestRowsOfARolledBackTransactionAreNeverCached(t *testing.T) {
-	f := startFleet(t, "chi", nil)
-	f.write("old")
+func rolledBackRowsAreNotCached(f *fleet) {
 	f.herd(4, func(url string, key productKey) error {
 		want := preview{Before: key.product("old"), After: key.product("draft")}
 		return f.expect("POST "+url+key.path()+"/preview?name="+want.After.Name, http.StatusOK, want)
