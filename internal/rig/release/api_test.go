@@ -7,12 +7,8 @@ import (
 )
 
 func TestGoAPIIsKept(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released version) {
+	eachRelease(t, func(t *testing.T, released, tree version) {
 		apidiff := build(t, "apidiff", "apidiff", "golang.org/x/exp/cmd/apidiff")
-		// These builds compile most packages, which apidiff would do a second time beside them.
-		released.command(t)
-		tree.command(t)
-
 		api := filepath.Join(t.TempDir(), "api")
 		for _, pkg := range publicPackages(t, released) {
 			released.run(t, apidiff, "-w", api, pkg)

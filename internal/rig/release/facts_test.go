@@ -51,7 +51,7 @@ func (f facts) sorted() []string { return slices.Sorted(maps.Keys(f)) }
 
 // requireKept observes a release and the tree in the same way, and fails for each
 // fact that only the release has. It returns the release's facts.
-func requireKept(t *testing.T, released version, observe func(*testing.T, version) facts) facts {
+func requireKept(t *testing.T, released, tree version, observe func(*testing.T, version) facts) facts {
 	t.Helper()
 	before, now := observe(t, released), observe(t, tree)
 	if len(before) == 0 {

@@ -130,7 +130,7 @@ func start(t *testing.T, program string, args ...string) *testserver.Server {
 type service struct{ endpoint }
 
 func (v version) startService(t *testing.T, store string, o *origin) service {
-	return service{endpoint(start(t, v.service(t), "--store", store, "--origin", o.url).URL())}
+	return service{endpoint(start(t, v.service, "--store", store, "--origin", o.url).URL())}
 }
 
 type serviceState struct {
@@ -157,7 +157,7 @@ type proxy struct {
 
 func (v version) startProxy(t *testing.T, store string, o *origin) proxy {
 	admin := fmt.Sprint("127.0.0.1:", testserver.FreePort(t))
-	server := start(t, v.command(t), "proxy", "--store", store, "--origin", o.url, "--admin", admin, "--access-log", "--log-format=json")
+	server := start(t, v.command, "proxy", "--store", store, "--origin", o.url, "--admin", admin, "--access-log", "--log-format=json")
 	p := proxy{endpoint(server.URL()), endpoint("http://" + admin), server.Log}
 	eventually(t, "the admin listener answers", func() bool { return p.admin.call("GET /readyz").status != 0 })
 	return p

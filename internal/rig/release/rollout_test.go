@@ -26,7 +26,7 @@ type rollout struct {
 }
 
 func TestReleaseAndTreeAreOneFleet(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released version) {
+	eachRelease(t, func(t *testing.T, released, tree version) {
 		for _, store := range stores {
 			for _, order := range [][2]version{{released, tree}, {tree, released}} {
 				t.Run(store.name+"/"+order[0].name+" first", func(t *testing.T) {
@@ -125,7 +125,7 @@ func (r rollout) readOnBoth(t *testing.T, key, want string) {
 }
 
 func TestProxiesOfReleaseAndTreeShareResponsesAndPurges(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released version) {
+	eachRelease(t, func(t *testing.T, released, tree version) {
 		for _, order := range [][2]version{{released, tree}, {tree, released}} {
 			t.Run(order[0].name+" first", func(t *testing.T) {
 				url, o := testserver.Redis(t).URL(), startOrigin(t)

@@ -9,7 +9,7 @@ import (
 )
 
 func TestFlagsAndVariablesAreKept(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released version) { requireKept(t, released, flags) })
+	eachRelease(t, func(t *testing.T, released, tree version) { requireKept(t, released, tree, flags) })
 }
 
 // flagLine is the start of a flag's entry in the help. The groups are its short
@@ -17,7 +17,7 @@ func TestFlagsAndVariablesAreKept(t *testing.T) {
 var flagLine = regexp.MustCompile(`(?m)^ {2,6}(?:(-\w), )?(--[\w-]+)(=?)`)
 
 func flags(t *testing.T, v version) facts {
-	f, herdless := facts{}, v.command(t)
+	f, herdless := facts{}, v.command
 	_, commands, _ := strings.Cut(v.run(t, herdless, "--help"), "Commands:")
 	for _, command := range matches(`(?m)^  (\w\S*)`, commands) {
 		help := v.run(t, herdless, command, "--help")
@@ -36,13 +36,13 @@ func flags(t *testing.T, v version) facts {
 }
 
 func TestRoutesAreKept(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released version) {
+	eachRelease(t, func(t *testing.T, released, tree version) {
 		// A server cannot be asked for its routes, so they come from the release's source.
 		requests := []string{"GET /dashboard/?format=json", "POST /purge?url=/a", "POST /purge?tag=a", "POST /purge?all=true"}
 		for _, route := range released.grep(t, `\.Handle(?:Func)?\("([A-Z]+ /[^"]*)"`, "internal/proxy") {
 			requests = append(requests, strings.TrimSuffix(route, "{$}"))
 		}
-		requireKept(t, released, func(t *testing.T, v version) facts {
+		requireKept(t, released, tree, func(t *testing.T, v version) facts {
 			f, p := facts{}, v.startProxy(t, testserver.Redis(t).URL(), startOrigin(t))
 			for _, request := range requests {
 				r := p.admin.call(request)
@@ -54,7 +54,7 @@ func TestRoutesAreKept(t *testing.T) {
 }
 
 func TestPrometheusMetricsAreKept(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released version) { requireKept(t, released, prometheusMetrics) })
+	eachRelease(t, func(t *testing.T, released, tree version) { requireKept(t, released, tree, prometheusMetrics) })
 }
 
 func prometheusMetrics(t *testing.T, v version) facts {
@@ -74,7 +74,7 @@ func prometheusMetrics(t *testing.T, v version) facts {
 }
 
 func TestOpenTelemetryMetricsAreKept(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released version) { requireKept(t, released, otelMetrics) })
+	eachRelease(t, func(t *testing.T, released, tree version) { requireKept(t, released, tree, otelMetrics) })
 }
 
 func otelMetrics(t *testing.T, v version) facts {
@@ -93,8 +93,8 @@ func otelMetrics(t *testing.T, v version) facts {
 }
 
 func TestJSONFieldsAreKept(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released version) {
-		seen := requireKept(t, released, func(t *testing.T, v version) facts {
+	eachRelease(t, func(t *testing.T, released, tree version) {
+		seen := requireKept(t, released, tree, func(t *testing.T, v version) facts {
 			f := facts{}
 			addCommandsJSON(t, v, f)
 			addProxyJSON(t, v, f)
@@ -119,12 +119,12 @@ func addCommandsJSON(t *testing.T, v version, f facts) {
 	eventually(t, "the slow load begins", func() bool { return o.loads("slow") == 1 })
 	s.call("GET /pages/failing")
 
-	f.addJSON(t, "version", v.run(t, v.command(t), "version", "--json"))
+	f.addJSON(t, "version", v.run(t, v.command, "version", "--json"))
 	for _, line := range []string{
 		"inspect failing", "inspect value", "inspect slow", "leases", "release slow", "invalidate value --tag tag-of-value",
 	} {
 		args := append(strings.Fields(line), "--json", "--store", url, "--name=page", "--timeout", patience.String())
-		f.addJSON(t, line, v.run(t, v.command(t), args...))
+		f.addJSON(t, line, v.run(t, v.command, args...))
 	}
 	o.finish()
 }

@@ -18,17 +18,18 @@ import (
 	"github.com/herdless/herdless/internal/testserver"
 )
 
-// version is the source of a release, or the working tree.
-type version struct{ name, dir string }
+// version is a release, or the working tree.
+type version struct {
+	name, dir string
+	command   string // the path of its herdless command
+	service   string // the path of the tree's ./service, built with its library
+}
 
-var (
-	tree   = version{name: "tree"}
-	binDir string
-)
+var root, binDir string
 
 func TestMain(m *testing.M) {
 	var err error
-	if tree.dir, err = filepath.Abs("../../.."); err != nil {
+	if root, err = filepath.Abs("../../.."); err != nil {
 		log.Fatal(err)
 	}
 	if binDir, err = os.MkdirTemp("", "herdless-release-"); err != nil {
@@ -41,16 +42,16 @@ func TestMain(m *testing.M) {
 }
 
 // eachRelease runs a subtest for each release.
-func eachRelease(t *testing.T, test func(t *testing.T, released version)) {
+func eachRelease(t *testing.T, test func(t *testing.T, released, tree version)) {
 	t.Parallel()
 	once(t, "depend on the tree", dependOnTree)
 	for _, commit := range release.Commits {
 		t.Run(commit[:7], func(t *testing.T) {
-			if _, err := output(tree.dir, "git", "cat-file", "-e", commit); err != nil {
+			if _, err := output(root, "git", "cat-file", "-e", commit); err != nil {
 				testserver.Missing(t, "the git history of release "+commit[:7], "run them in a full clone")
 			}
 			dir := once(t, commit, func() (string, error) { return checkOut(commit) })
-			test(t, version{commit[:7], dir})
+			test(t, buildVersion(t, commit[:7], dir), buildVersion(t, "tree", root))
 		})
 	}
 }
@@ -58,8 +59,8 @@ func eachRelease(t *testing.T, test func(t *testing.T, released version)) {
 // dependOnTree lists every directory of the tree. The go command cannot see what
 // the tests build, and would otherwise repeat a cached pass after a change.
 func dependOnTree() (string, error) {
-	return "", filepath.WalkDir(tree.dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && path != tree.dir && strings.HasPrefix(entry.Name(), ".") {
+	return "", filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != root && strings.HasPrefix(entry.Name(), ".") {
 			return filepath.SkipDir
 		}
 		return err
@@ -69,7 +70,7 @@ func dependOnTree() (string, error) {
 // checkOut returns a directory with the commit's files. It is the same on every
 // run, because Go's build cache goes by path.
 func checkOut(commit string) (string, error) {
-	parent := filepath.Join(tree.dir, ".tools", "releases")
+	parent := filepath.Join(root, ".tools", "releases")
 	dir := filepath.Join(parent, commit)
 	if _, err := os.Stat(dir); err == nil {
 		return dir, nil
@@ -83,7 +84,7 @@ func checkOut(commit string) (string, error) {
 	}
 	defer os.RemoveAll(partial)
 	archive := filepath.Join(binDir, commit+".tar")
-	if _, err := output(tree.dir, "git", "archive", "-o", archive, commit); err != nil {
+	if _, err := output(root, "git", "archive", "-o", archive, commit); err != nil {
 		return "", err
 	}
 	if _, err := output(partial, "tar", "-xf", archive); err != nil {
@@ -92,15 +93,11 @@ func checkOut(commit string) (string, error) {
 	return dir, os.Rename(partial, dir)
 }
 
-// command returns the path of this version's herdless command.
-func (v version) command(t *testing.T) string {
-	return build(t, "herdless-"+v.name, v.dir, "./cmd/herdless")
-}
-
-// service returns the path of the tree's ./service, built with this version's library.
-func (v version) service(t *testing.T) string {
-	files, _ := filepath.Glob(filepath.Join(tree.dir, "internal/rig/release/service/*.go"))
-	return build(t, "service-"+v.name, v.dir, files...)
+// buildVersion builds all that the tests run. They call it before they start a
+// server, since a record or a load would not outlast a slow build.
+func buildVersion(t *testing.T, name, dir string) version {
+	service, _ := filepath.Glob(filepath.Join(root, "internal/rig/release/service/*.go"))
+	return version{name, dir, build(t, "herdless-"+name, dir, "./cmd/herdless"), build(t, "service-"+name, dir, service...)}
 }
 
 // build compiles a program in the module at dir. It inherits GOFLAGS, so under
