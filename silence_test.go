@@ -384,7 +384,7 @@ func TestLateCallerDoesNotShareADenialFromBeforeAnAnnouncement(t *testing.T) {
 		a, b := f.start(cfg), f.start(cfg)
 		time.Sleep(ms) // the filters are built
 		f.readReply.Store(int64(20 * ms))
-		go b.Get(t.Context(), "k")
+		go func() { _, _ = b.Get(t.Context(), "k") }()
 		time.Sleep(5 * ms)
 		f.must(a.Invalidate(t.Context(), "k"))
 		f.want(b, 1)
@@ -418,7 +418,7 @@ func TestLateCallerDoesNotShareAFailureFromBeforeAnInvalidation(t *testing.T) {
 		a, b := f.start(cfg), f.start(cfg)
 		_, _ = a.GetOrLoad(t.Context(), "k", func(context.Context) (int, error) { return 0, errOrigin })
 		f.readReply.Store(int64(20 * ms))
-		go b.Get(t.Context(), "k")
+		go func() { _, _ = b.Get(t.Context(), "k") }()
 		time.Sleep(5 * ms)
 		f.must(a.Invalidate(t.Context(), "k"))
 		f.want(b, 1)

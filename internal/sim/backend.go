@@ -46,6 +46,7 @@ type backend struct {
 	busy   sync.Mutex
 	writer *write                // on whose behalf the present call is made
 	marks  map[string]store.Mark // the latest of each record ever touched
+	lost   []store.Token         // leases that the store said were gone; a step back can revive them
 
 	// revoked has the times at which each record lost a running lease to
 	// anything but a commit, or lost what had been committed.
@@ -94,6 +95,9 @@ func (b *backend) step(from string, step store.Step) store.Result {
 	}
 	was := b.mem.read(step.Key)
 	result := b.mem.apply(from, step)
+	if result.Status == store.Lost {
+		b.lost = append(b.lost, step.Token)
+	}
 	removes := step.Op == store.Delete || step.Op == store.Seize || step.Op == store.Expire
 	if was.Lease.Deadline.After(result.Now) && was.Lease.Token != result.Lease.Token && step.Op != store.Commit ||
 		removes && len(was.Values) > 0 {
@@ -181,7 +185,7 @@ func (b *backend) leasesOf(on *instance) (held []string) {
 	b.busy.Lock()
 	defer b.busy.Unlock()
 	for key := range b.mem.records {
-		if lease := b.mem.read(key).Lease; lease.Token != 0 && lease.Holder == on.name {
+		if lease := b.mem.read(key).Lease; lease.Token != 0 && lease.Holder == on.name && !slices.Contains(b.lost, lease.Token) {
 			held = append(held, key)
 		}
 	}

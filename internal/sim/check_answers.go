@@ -152,7 +152,7 @@ func (f *fleet) tooOld(c *call, a answer, v *version) string {
 		return fmt.Sprintf("is not marked stale, but expired at %v", v.expires())
 	case c.begin.at-unseen > v.expires()+v.life.StaleWhileRevalidate && !f.mayServeStale(c, a.key):
 		return "is only for when a load fails or is slow"
-	case c.begin.at > v.expires()+tick && f.lostStaleWindows(c, v):
+	case c.begin.at-unseen > v.expires()+tick && f.lostStaleWindows(c, v):
 		return "is stale, which a later load has forbidden"
 	}
 	return ""

@@ -27,7 +27,8 @@ type clockStep struct {
 // pickStep returns a step that is too short to be seen, one that a clock makes
 // up for within a run, or one that it does not.
 func pickStep(d *dice) time.Duration {
-	return pick(d, 300*ms, 1500*ms, longStep, longStep) * pick[time.Duration](d, 1, -1)
+	size := pick(d, 300*ms, 1500*ms, longStep, longStep)
+	return pick(d, size, -size)
 }
 
 func (h *history) noteStep(on *instance, by time.Duration) {
