@@ -58,6 +58,8 @@ func (f *fleet) run() {
 	if left := f.backend.leftovers(); len(left) > 0 {
 		f.violate("P12", "the store still has %q hours later", left)
 	}
+	// Taking the lock orders the checker after the last callback of a late loader.
+	f.note(nil, nil, "the run is over")
 	f.check()
 }
 
