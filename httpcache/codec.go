@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/herdless/herdless/internal/varint"
 )
 
 // format is the first byte of a stored response. It is the Cache's Version
@@ -50,30 +52,31 @@ func (codec) Marshal(r *response) ([]byte, error) {
 }
 
 func (codec) Unmarshal(data []byte) (*response, error) {
-	in := reader{rest: data}
-	if version := in.bytes(1); in.bad || version[0] != format {
+	if len(data) == 0 || data[0] != format {
 		return nil, errCorrupt
 	}
-	r := &response{kind: kind(in.number()), status: int(in.number()), header: http.Header{}}
+	in := reader{varint.NewReader(data[1:])}
+	r := &response{kind: kind(in.Uint()), status: int(in.Uint()), header: http.Header{}}
 	for _, d := range r.durations() {
-		*d = time.Duration(in.number())
+		*d = time.Duration(in.Uint())
 	}
-	bits := in.number()
+	bits := in.Uint()
 	for i, flag := range r.flags() {
 		*flag = bits&(1<<i) != 0
 	}
-	r.failures = int(in.number())
-	r.generation = in.number()
-	if r.vary = in.texts(); len(r.vary) > 0 {
-		copy(r.variant[:], in.bytes(uint64(len(r.variant))))
+	r.failures = int(in.Uint())
+	r.generation = in.Uint()
+	r.vary = in.texts()
+	if len(r.vary) > 0 {
+		copy(r.variant[:], in.Fixed(uint64(len(r.variant))))
 	}
 	for _, name := range in.texts() {
 		r.header[name] = in.texts()
 	}
-	r.body = slices.Clone(in.bytes(in.number()))
+	r.body = slices.Clone(in.Bytes())
 
 	marker := r.kind == unshared || r.kind == oversize
-	if in.bad || len(in.rest) > 0 || r.kind < reusable || r.kind > oversize || !marker && (r.status < 200 || r.status > 999) {
+	if in.Failed() || len(in.Rest()) > 0 || r.kind < reusable || r.kind > oversize || !marker && (r.status < 200 || r.status > 999) {
 		return nil, errCorrupt
 	}
 	return r, nil
@@ -100,36 +103,12 @@ func (w *writer) texts(list []string) {
 	}
 }
 
-// reader gives zero values once it has run out, and remembers that it did.
-type reader struct {
-	rest []byte
-	bad  bool
-}
-
-func (r *reader) bytes(n uint64) []byte {
-	if n > uint64(len(r.rest)) {
-		r.rest, r.bad = nil, true
-		return nil
-	}
-	b := r.rest[:n]
-	r.rest = r.rest[n:]
-	return b
-}
-
-func (r *reader) number() uint64 {
-	n, size := binary.Uvarint(r.rest)
-	if size <= 0 {
-		r.rest, r.bad = nil, true
-		return 0
-	}
-	r.rest = r.rest[size:]
-	return n
-}
+type reader struct{ varint.Reader }
 
 func (r *reader) texts() []string {
 	var list []string
-	for n := r.number(); n > 0 && !r.bad; n-- {
-		list = append(list, string(r.bytes(r.number())))
+	for n := r.Uint(); n > 0 && !r.Failed(); n-- {
+		list = append(list, string(r.Bytes()))
 	}
 	return slices.Clip(list)
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/herdless/herdless/internal/varint"
 	"github.com/herdless/herdless/store"
 )
 
@@ -100,56 +101,22 @@ func Decode(data []byte) (Payload, error) {
 		return Payload{}, ErrFormat
 	}
 	p := Payload{Kind: Kind(data[1]), Permanent: data[2]&1 != 0}
-	r := reader{rest: data[3:]}
-	p.Loaded = time.UnixMicro(r.signed(1 << 53))
+	r := varint.NewReader(data[3:])
+	p.Loaded = time.UnixMicro(r.Int(1 << 53))
 	for _, d := range p.durations() {
-		*d = time.Duration(r.signed(int64(MaxDuration)))
+		*d = time.Duration(r.Int(int64(MaxDuration)))
 	}
-	p.Failures = int(r.signed(1<<31 - 1))
-	for n := r.unsigned(); n > 0 && !r.bad; n-- {
-		p.Tags = append(p.Tags, Tag{Name: r.text(), Mark: store.Token(r.unsigned())})
+	p.Failures = int(r.Int(1<<31 - 1))
+	for n := r.Uint(); n > 0 && !r.Failed(); n-- {
+		p.Tags = append(p.Tags, Tag{Name: string(r.Bytes()), Mark: store.Token(r.Uint())})
 	}
-	if r.bad {
+	if r.Failed() {
 		return Payload{}, ErrFormat
 	}
-	p.Body = r.rest
+	p.Body = r.Rest()
 	return p, nil
 }
 
 func (p *Payload) durations() [5]*time.Duration {
 	return [...]*time.Duration{&p.Delta, &p.TTL, &p.StaleWhileRevalidate, &p.StaleIfError, &p.Retain}
-}
-
-// reader yields zeros once it has met an error.
-type reader struct {
-	rest []byte
-	bad  bool
-}
-
-func (r *reader) signed(limit int64) int64 {
-	v, n := binary.Varint(r.rest)
-	if r.bad = r.bad || n <= 0 || v < 0 || v > limit; r.bad {
-		return 0
-	}
-	r.rest = r.rest[n:]
-	return v
-}
-
-func (r *reader) unsigned() uint64 {
-	v, n := binary.Uvarint(r.rest)
-	if r.bad = r.bad || n <= 0; r.bad {
-		return 0
-	}
-	r.rest = r.rest[n:]
-	return v
-}
-
-func (r *reader) text() string {
-	n := r.unsigned()
-	if r.bad = r.bad || n > uint64(len(r.rest)); r.bad {
-		return ""
-	}
-	s := string(r.rest[:n])
-	r.rest = r.rest[n:]
-	return s
 }

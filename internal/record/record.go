@@ -14,6 +14,7 @@ import (
 	"hash/crc32"
 	"time"
 
+	"github.com/herdless/herdless/internal/varint"
 	"github.com/herdless/herdless/store"
 )
 
@@ -72,20 +73,20 @@ func Decode(b []byte) (store.Record, error) {
 		return store.Record{}, errDamaged
 	}
 
-	in := reader{rest: b[header:end]}
+	in := reader{varint.NewReader(b[header:end])}
 	r := store.Record{
-		Lease:     store.Lease{Token: in.token(), Holder: string(in.bytes()), Since: in.time(), Deadline: in.time()},
-		Mark:      store.Mark{ID: in.token(), Stamp: store.Stamp{Epoch: in.token(), Count: in.number()}, Until: in.time()},
+		Lease:     store.Lease{Token: in.token(), Holder: string(in.Bytes()), Since: in.time(), Deadline: in.time()},
+		Mark:      store.Mark{ID: in.token(), Stamp: store.Stamp{Epoch: in.token(), Count: in.Uint()}, Until: in.time()},
 		Announced: in.time(),
 	}
-	count := in.number()
+	count := in.Uint()
 	if count > store.MaxValues {
 		return store.Record{}, errDamaged
 	}
 	for range count {
-		r.Values = append(r.Values, store.Value{ID: in.token(), Slot: string(in.bytes()), Expires: in.time(), Until: in.time(), Data: in.bytes()})
+		r.Values = append(r.Values, store.Value{ID: in.token(), Slot: string(in.Bytes()), Expires: in.time(), Until: in.time(), Data: in.Bytes()})
 	}
-	if in.failed || len(in.rest) > 0 {
+	if in.Failed() || len(in.Rest()) > 0 {
 		return store.Record{}, errDamaged
 	}
 	return r, nil
@@ -102,39 +103,14 @@ func (w *writer) bytes(b []byte) {
 	*w = append(*w, b...)
 }
 
-// reader returns zeros for fields that are cut short, and remembers that.
-type reader struct {
-	rest   []byte
-	failed bool
-}
+type reader struct{ varint.Reader }
 
-func (r *reader) number() uint64 {
-	n, size := binary.Uvarint(r.rest)
-	if size <= 0 {
-		r.failed = true
-		return 0
-	}
-	r.rest = r.rest[size:]
-	return n
-}
-
-func (r *reader) token() store.Token { return store.Token(r.number()) }
+func (r *reader) token() store.Token { return store.Token(r.Uint()) }
 
 func (r *reader) time() time.Time {
-	micros := int64(r.number())
+	micros := int64(r.Uint())
 	if micros == 0 {
 		return time.Time{}
 	}
 	return time.UnixMicro(micros + zeroMicros)
-}
-
-func (r *reader) bytes() []byte {
-	n := r.number()
-	if n > uint64(len(r.rest)) {
-		r.failed = true
-		return nil
-	}
-	b := r.rest[:n:n]
-	r.rest = r.rest[n:]
-	return b
 }
