@@ -5,7 +5,8 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"time"
+
+	"github.com/herdless/herdless/internal/deadline"
 )
 
 // server is a pool of connections to one memcached.
@@ -43,8 +44,8 @@ func (s *server) with(ctx context.Context, do func(*conn) error) error {
 }
 
 func (s *server) explain(ctx context.Context, err error) error {
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		err = context.DeadlineExceeded // a dialer can notice before the context does
+	if deadline.Passed(ctx) {
+		err = context.DeadlineExceeded
 	}
 	return fmt.Errorf("herdless: memcached %s: %w", s.addr, cmp.Or(ctx.Err(), err))
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/herdless/herdless/internal/deadline"
 	"github.com/herdless/herdless/store"
 )
 
@@ -140,8 +141,7 @@ func (s *Store) explain(ctx context.Context, err error) error {
 		return nil
 	}
 	s.suspectFailover()
-	// A socket can notice the deadline before the context does.
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) && !errors.Is(err, context.DeadlineExceeded) {
+	if deadline.Passed(ctx) && !errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("herdless: redis: %w: %w", context.DeadlineExceeded, err)
 	}
 	return fmt.Errorf("herdless: redis: %w", err)
