@@ -4,15 +4,17 @@ import (
 	"fmt"
 	"math"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/herdless/herdless/internal/quote"
 )
 
 const maxKeyShown = 1024 // bytes
 
-// visible returns a key as it is, or quoted as in Go if some of it could not
-// be seen otherwise. So is one that looks quoted already: no two keys look alike.
+// visible returns a key as the page shows it: cut if long, and quoted if need be.
 func visible(key string) string {
 	if len(key) > maxKeyShown {
 		end := maxKeyShown
@@ -21,23 +23,11 @@ func visible(key string) string {
 		}
 		return fmt.Sprintf("%s… (%d bytes)", visible(key[:end]), len(key))
 	}
-	_, err := strconv.Unquote(key)
-	looksQuoted := err == nil && key[0] == '"'
-	if key == "" || looksQuoted || key != strings.TrimSpace(key) || !utf8.ValidString(key) ||
-		strings.ContainsFunc(key, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(key)
-	}
-	return key
+	return quote.IfNeeded(key)
 }
 
 // grouped writes 1234567 as 1,234,567.
-func grouped[N int | uint64](n N) string {
-	digits := strconv.FormatUint(uint64(n), 10)
-	for i := len(digits) - 3; i > 0; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
-}
+func grouped[N int | uint64](n N) string { return humanize.Comma(int64(n)) }
 
 func plural[N int | uint64](n N, noun string) string {
 	if n != 1 {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/herdless/herdless/internal/quote"
 )
 
 // oneLine joins the lines of a message, and escapes what a terminal would act on.
@@ -56,21 +58,10 @@ func printJSON[T any](out *streams, result T) error {
 	return encoder.Encode(result)
 }
 
-// shown returns a key, tag or name as it is if that is unmistakable, and quoted
-// as in Go otherwise.
-func shown(text string) string {
-	plain := text != "" && !isQuoted(text) && strings.TrimSpace(text) == text &&
-		!strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) || r == utf8.RuneError })
-	if plain {
-		return text
-	}
-	return strconv.Quote(text)
-}
+// shown returns a key, tag or name as the commands print it.
+func shown(text string) string { return quote.IfNeeded(text) }
 
-func isQuoted(text string) bool {
-	_, err := strconv.Unquote(text)
-	return err == nil && text[0] == '"'
-}
+func isQuoted(text string) bool { return quote.IsQuoted(text) }
 
 // seconds is a duration that is a number of seconds in JSON.
 type seconds time.Duration

@@ -5,9 +5,10 @@ import (
 	"io"
 	"math/bits"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 // term is a line of a list that explains words.
@@ -114,12 +115,7 @@ func (r *Report) writeTable(w io.Writer) error {
 }
 
 // number groups the digits in threes.
-func number(n int) string {
-	if n < 1000 {
-		return strconv.Itoa(n)
-	}
-	return fmt.Sprintf("%s,%03d", number(n/1000), n%1000)
-}
+func number(n int) string { return humanize.Comma(int64(n)) }
 
 func count(n int, noun string) string {
 	switch {
