@@ -41,6 +41,11 @@ type Store interface {
 	// page at a time. The caller starts with an empty cursor and repeats with
 	// the one returned until that is empty. A page is small enough to take
 	// milliseconds. The last page sends one Cleared notice; no other is sent.
+	//
+	// A cursor does not expire. The caller may repeat a page that failed, or go
+	// on minutes later, and no record is missed. If the backend has restarted or
+	// failed over, and the cursor has lost its meaning, the store starts again
+	// by itself. After a mere timeout or pause it keeps its place.
 	Clear(ctx context.Context, s Sweep) (cursor string, err error)
 }
 

@@ -23,7 +23,7 @@ var (
 	errNoPrimaries = errors.New("the cluster has no primaries")
 )
 
-func scanCluster(ctx context.Context, cluster clusterClient, prefix string, at position) (page, error) {
+func scanCluster(ctx context.Context, cluster clusterClient, scanServer scanFunc, prefix string, at position) (page, error) {
 	nodes, err := primaries(ctx, cluster)
 	if err != nil {
 		return page{}, err
@@ -42,7 +42,7 @@ func scanCluster(ctx context.Context, cluster clusterClient, prefix string, at p
 	if i < 0 { // it failed over or left, so this pass does not count
 		return page{next: position{Pass: at.Pass}}, nil
 	}
-	p, err := scanServer(ctx, nodes[i].client, prefix, at)
+	p, err := scanServer(ctx, nodes[i], prefix, at)
 	if err != nil || !p.last {
 		return p, err
 	}

@@ -54,6 +54,7 @@ type Store struct {
 	pipe     pipe
 	errands  chan struct{}
 	clocks   clocks
+	markers  markers
 	listener listener
 	warned   atomic.Pointer[time.Time] // when the fleet was last told that we are mute
 	closed   atomic.Bool

@@ -21,6 +21,8 @@ var (
 )
 
 // Clear implements [store.Store]. It scans the whole database, a page a call.
+// If a server has restarted or failed over since the cursor was returned, the
+// scan of that server starts again.
 func (s *Store) Clear(ctx context.Context, sweep store.Sweep) (string, error) {
 	cursor, err := s.clear(ctx, sweep)
 	return cursor, s.explain(ctx, err)
@@ -34,7 +36,7 @@ func (s *Store) clear(ctx context.Context, sweep store.Sweep) (string, error) {
 	if len(sweep.From) > maxText {
 		return "", errLongName
 	}
-	p, err := s.scan(ctx, sweep.Cache, from)
+	p, err := s.scan(ctx, s.markers.scan, sweep.Cache, from)
 	if err != nil {
 		return "", err
 	}
@@ -59,7 +61,7 @@ func (s *Store) Leases(ctx context.Context, cache string) ([]store.KeyLease, err
 	listed := map[string]bool{} // a scan can return a key twice
 	for p := (page{}); !p.last; {
 		var err error
-		if p, err = s.scan(ctx, cache, p.next); err != nil {
+		if p, err = s.scan(ctx, scanUnchecked, cache, p.next); err != nil {
 			return nil, s.explain(ctx, err)
 		}
 		snapshots, err := s.Read(ctx, store.Query{Cache: cache, Keys: p.keys})
@@ -81,6 +83,7 @@ func (s *Store) Leases(ctx context.Context, cache string) ([]store.KeyLease, err
 // position is how far a scan has come. The zero position is the start.
 type position struct {
 	Cursor uint64 `json:"cursor"`
+	Marker string `json:"marker,omitempty"` // of the server process that gave Cursor
 	// On a Cluster:
 	Nodes  []string `json:"nodes,omitempty"`  // those left in this pass; none at its start
 	Pass   int      `json:"pass,omitempty"`   // from zero
@@ -93,22 +96,35 @@ type page struct {
 	last bool
 }
 
+// scanFunc returns one page of the keys on one server that have the prefix.
+type scanFunc func(ctx context.Context, server primary, prefix string, at position) (page, error)
+
 // scan returns one page of a cache's keys.
-func (s *Store) scan(ctx context.Context, cache string, from position) (page, error) {
+func (s *Store) scan(ctx context.Context, scanServer scanFunc, cache string, from position) (page, error) {
 	if err := s.usable(ctx); err != nil {
 		return page{}, err
 	}
 	prefix := s.key(cache, "")
 	return errand(ctx, s.errands, func() (page, error) {
 		if s.cluster != nil {
-			return scanCluster(ctx, s.cluster, prefix, from)
+			return scanCluster(ctx, s.cluster, scanServer, prefix, from)
 		}
-		return scanServer(ctx, s.pipe.client, prefix, from)
+		return scanServer(ctx, primary{client: s.pipe.client}, prefix, from)
 	})
 }
 
-func scanServer(ctx context.Context, client redis.UniversalClient, prefix string, at position) (page, error) {
-	keys, cursor, err := client.Scan(ctx, at.Cursor, globEscaper.Replace(prefix)+"*", pageSize).Result()
+// scanUnchecked is a [scanFunc] that may miss keys if the server is replaced.
+// It runs no script, so a user who may only read can list leases.
+func scanUnchecked(ctx context.Context, server primary, prefix string, at position) (page, error) {
+	return pageOf(scanCommand(ctx, server.client, prefix, at), prefix, at)
+}
+
+func scanCommand(ctx context.Context, client redis.Cmdable, prefix string, at position) *redis.ScanCmd {
+	return client.Scan(ctx, at.Cursor, globEscaper.Replace(prefix)+"*", pageSize)
+}
+
+func pageOf(scan *redis.ScanCmd, prefix string, at position) (page, error) {
+	keys, cursor, err := scan.Result()
 	for i, key := range keys {
 		keys[i] = strings.TrimPrefix(key, prefix)
 	}
