@@ -25,7 +25,7 @@ func redisWithClock(t *testing.T) (*testserver.Server, func(time.Duration)) {
 	libraries, err := filepath.Glob("/usr/lib/*/faketime/libfaketime.so.1")
 	must(t, err)
 	if len(libraries) == 0 {
-		t.Skip("this test needs libfaketime; install the package faketime")
+		testserver.Missing(t, "libfaketime", "install the package faketime")
 	}
 	file := filepath.Join(t.TempDir(), "offset")
 	set := func(offset time.Duration) {
