@@ -37,6 +37,7 @@ func TestReleaseAndTreeAreOneFleet(t *testing.T) {
 					eventually(t, "both hear notices", listening)
 
 					t.Run("a value is read with no load", r.sharesValues)
+					t.Run("a big.Int field crosses", func(t *testing.T) { r.sharesBigInts(t, order[0]) })
 					t.Run("an absence is read with no load", r.sharesAbsences)
 					t.Run("a Set crosses", r.sharesSets)
 					t.Run("invalidations cross", r.sharesInvalidations)
@@ -55,6 +56,21 @@ func TestReleaseAndTreeAreOneFleet(t *testing.T) {
 }
 
 func (r rollout) sharesValues(t *testing.T) { r.readOnBoth(t, "value", "value#1") }
+
+func (r rollout) sharesBigInts(t *testing.T, writer version) {
+	const price = " at 1267650600228229401496703205376"
+	want := "priced#1" + price
+	if got := r.first.must(t, "GET /pages/priced"); got != want {
+		t.Fatalf("the first read %q, want %q", got, want)
+	}
+	// The first release stores such a field as {}, so the reader must load again.
+	if writer.name == "968f3e0" {
+		want = "priced#2" + price
+	}
+	if got := r.second.must(t, "GET /pages/priced"); got != want {
+		t.Errorf("the second read %q, want %q", got, want)
+	}
+}
 
 func (r rollout) sharesAbsences(t *testing.T) {
 	first, second := r.first.call("GET /pages/absent"), r.second.call("GET /pages/absent")

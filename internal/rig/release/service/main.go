@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"math/big"
 	"net/http"
 	"strings"
 	"time"
@@ -33,7 +34,18 @@ var (
 
 // page is a struct, so that it passes through the default codec.
 type page struct {
-	Text string `json:"text"`
+	Text  string `json:"text"`
+	Price price  `json:"price,omitzero"` // only the page "priced" has one
+}
+
+// price has a field whose marshaler has a pointer receiver.
+type price struct{ Units big.Int }
+
+func (p page) String() string {
+	if p.Price.Units.Sign() == 0 {
+		return p.Text
+	}
+	return p.Text + " at " + p.Price.Units.String()
 }
 
 func main() {
@@ -66,10 +78,10 @@ func run() error {
 
 	http.HandleFunc("GET /pages/{key}", func(w http.ResponseWriter, r *http.Request) {
 		p, err := cache.Get(r.Context(), r.PathValue("key"))
-		answer(w, p.Text, err)
+		answer(w, p.String(), err)
 	})
 	http.HandleFunc("PUT /pages/{key}", func(w http.ResponseWriter, r *http.Request) {
-		answer(w, "", cache.Set(r.Context(), r.PathValue("key"), page{r.FormValue("text")}))
+		answer(w, "", cache.Set(r.Context(), r.PathValue("key"), page{Text: r.FormValue("text")}))
 	})
 	http.HandleFunc("DELETE /pages/{key}", func(w http.ResponseWriter, r *http.Request) {
 		answer(w, "", cache.Invalidate(r.Context(), r.PathValue("key")))
@@ -122,7 +134,11 @@ func load(ctx context.Context, key string) (page, error) {
 	switch resp.StatusCode {
 	case http.StatusOK:
 		text, err := io.ReadAll(resp.Body)
-		return page{string(text)}, err
+		p := page{Text: string(text)}
+		if key == "priced" {
+			p.Price.Units.Lsh(big.NewInt(1), 100)
+		}
+		return p, err
 	case http.StatusNotFound:
 		return page{}, herdless.ErrNotFound
 	default:
