@@ -128,12 +128,16 @@ func dispatch(ctx context.Context, args []string, out *streams) error {
 	return command.Run()
 }
 
+// literalVariables are those for which a blank value means something: no prefix,
+// and a token of spaces, which must not open the admin listener.
+var literalVariables = []string{"HERDLESS_REDIS_PREFIX", "HERDLESS_ADMIN_TOKEN"}
+
 // unsetEmptyVariables removes our variables that have no value, as Compose and
 // Helm leave them. The parser would take each for a value.
 func unsetEmptyVariables() {
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
-		if strings.HasPrefix(name, "HERDLESS_") && strings.TrimSpace(value) == "" {
+		if strings.HasPrefix(name, "HERDLESS_") && strings.TrimSpace(value) == "" && !slices.Contains(literalVariables, name) {
 			_ = os.Unsetenv(name) // the name is valid, since it is set
 		}
 	}

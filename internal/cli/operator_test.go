@@ -303,6 +303,19 @@ func TestTheEnvironmentNamesStoreCacheAndPrefix(t *testing.T) {
 	execute(t.Context(), "leases").want(t, exitOK, "web-1")
 }
 
+func TestAnEmptyPrefixVariableIsTheEmptyPrefix(t *testing.T) {
+	url := testserver.Redis(t).URL()
+	s, err := redisstore.Open(url, redisstore.WithPrefix(""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	site{t, url, "product", s}.acquire("42", "web-1", 1, time.Minute)
+
+	t.Setenv("HERDLESS_REDIS_PREFIX", "")
+	execute(t.Context(), "leases", "--store", url, "--name", "product").want(t, exitOK, "web-1")
+}
+
 func TestAServerThatIsFrozenOrDeadGetsOneLine(t *testing.T) {
 	for kind, start := range map[string]func(testing.TB, ...string) *testserver.Server{"redis": testserver.Redis, "memcached": testserver.Memcached} {
 		t.Run(kind, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"testing"
 	"time"
 )
@@ -61,4 +62,12 @@ func TestAnEmptyVariableIsUnset(t *testing.T) {
 
 	t.Setenv("HERDLESS_DEFAULT_TTL", "60")
 	execute(t.Context(), "proxy").want(t, exitUsage, "HERDLESS_DEFAULT_TTL", "needs a unit")
+}
+
+func TestAnAdminTokenOfSpacesIsStillAToken(t *testing.T) {
+	t.Setenv("HERDLESS_ADMIN_TOKEN", " ")
+	execute(t.Context(), "version").want(t, exitOK)
+	if os.Getenv("HERDLESS_ADMIN_TOKEN") != " " {
+		t.Error("the token was taken as unset")
+	}
 }
