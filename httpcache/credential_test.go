@@ -22,6 +22,8 @@ func TestAGuessedLifetimeIsOnlyForGuests(t *testing.T) {
 		run(t,
 			steps("not served for "+user, step{}, step{ask: user, from: 2}, step{from: 1}).with(guess),
 			steps("not stored for "+user, step{ask: user}, step{ask: user + "b", from: 2}, step{from: 3}, step{from: 3}).with(guess),
+			steps("public is not served for "+user, step{answer: "Cache-Control: public"}, step{ask: user, from: 2}, step{from: 1}).with(guess),
+			steps("public is not stored for "+user, step{ask: user, answer: "Cache-Control: public"}, step{ask: user, from: 2}, step{from: 3}).with(guess),
 			steps("nor one from Last-Modified for "+user, step{answer: "Last-Modified: @-1000"}, step{ask: user, from: 2}),
 			steps("must-revalidate is no lifetime for "+user, step{answer: "Cache-Control: must-revalidate"}, step{ask: user, from: 2}).with(guess),
 			steps("not revalidated for "+user, step{answer: "Last-Modified: @-10"}, step{after: 5, ask: user, sent: "If-Modified-Since: -", from: 2}),
@@ -32,7 +34,7 @@ func TestAGuessedLifetimeIsOnlyForGuests(t *testing.T) {
 	}
 	run(t,
 		lasts(60, 200, "").with(guess).asking("User-Agent: a | Sec-Fetch-User: ?1 | X-Request-Id: 1 | Accept-Language: en"),
-		lasts(60, 200, "Cache-Control: public").with(guess).asking("Cookie: sid=1"),
+		lasts(60, 200, "Cache-Control: public").with(guess),
 		steps("a key in Vary", step{ask: "X-Api-Key: a", answer: "Vary: X-Api-Key"}, step{ask: "X-Api-Key: b", from: 2},
 			step{ask: "X-Api-Key: a", from: 1}).with(guess),
 	)

@@ -51,7 +51,7 @@ func (p policy) judge(request http.Header, f *fetched) *response {
 	r.age = initialAge(f, date)
 	lifetime, known := p.explicitLifetime(f, d, targeted, date)
 	if !known {
-		r.guestsOnly = !p.private && !d.Public
+		r.guestsOnly = !p.private
 		if !r.guestsOnly || !hasCredential(request, vary) {
 			lifetime, known = p.guessLifetime(f, d, date)
 		}
