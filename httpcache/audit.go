@@ -3,7 +3,10 @@ package httpcache
 // What a wrapped transport adds to a request, out of the cache's sight.
 
 import (
+	"cmp"
+	"errors"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -19,19 +22,22 @@ import (
 type audit struct {
 	given http.Header
 	url   url.URL
+	host  string
 	cause *http.Response // the redirect that the client itself is following, if any
 
 	mu         sync.Mutex // guards the fields below; a transport writes in its own goroutines
 	added      []string   // the fields that were added or changed
-	rewritten  bool       // the path, query or user of the URL was changed
+	rewritten  bool       // the Host, or the path, query or user of the URL, was changed
 	otherPath  bool       // HTTP/2 wrote another path or query
 	redirected bool       // the transport followed a redirect
+	address    string     // of the last connection that it asked for
 }
 
 // send is next.RoundTrip under the audit. The request is the audit's own.
 func (a *audit) send(next http.RoundTripper, req *http.Request) (*http.Response, error) {
-	a.given, a.url, a.cause = canonical(req.Header), *req.URL, req.Response
-	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{WroteHeaderField: a.noteField}))
+	a.given, a.url, a.host, a.cause = canonical(req.Header), *req.URL, req.Host, req.Response
+	trace := &httptrace.ClientTrace{GetConn: a.noteConnection, WroteHeaderField: a.noteField}
+	req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
 	resp, err := next.RoundTrip(req)
 	a.noteRequest(req) // transports should not change it, but many do
 	if err != nil {
@@ -55,16 +61,35 @@ func (a *audit) noteRequest(sent *http.Request) {
 	switch u := sent.URL; {
 	case sent.Response != nil && sent.Response != a.cause:
 		a.redirected = true
-	case u != nil && (u.RequestURI() != a.url.RequestURI() || u.User.String() != a.url.User.String()):
+	case u != nil && (u.RequestURI() != a.url.RequestURI() || u.User.String() != a.url.User.String()),
+		sent.Host != "" && !strings.EqualFold(sent.Host, a.host) && !strings.EqualFold(sent.Host, a.url.Host):
 		a.rewritten = true
 	}
 }
 
+func (a *audit) noteConnection(address string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.address = address
+}
+
+// parts returns a field's values as any protocol may write them: HTTP/2 writes
+// the cookies one by one, and HTTP/1 trims a value.
+func parts(name string, values []string) []string {
+	if name == "Cookie" {
+		values = strings.Split(strings.Join(values, ";"), ";")
+	}
+	var trimmed []string
+	for _, value := range values {
+		trimmed = append(trimmed, strings.TrimSpace(value))
+	}
+	return slices.DeleteFunc(trimmed, func(value string) bool { return value == "" })
+}
+
 func (a *audit) noteField(name string, values []string) {
 	name = http.CanonicalHeaderKey(name)
-	given := strings.Join(a.given[name], "\n")
-	// HTTP/2 writes the cookies one by one, and HTTP/1 trims a value.
-	known := !slices.ContainsFunc(values, func(v string) bool { return !strings.Contains(given, strings.TrimSpace(v)) })
+	given := parts(name, a.given[name])
+	known := !slices.ContainsFunc(parts(name, values), func(v string) bool { return !slices.Contains(given, v) })
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
@@ -106,31 +131,19 @@ func (a *audit) unkeyed(h http.Header) bool {
 	})
 }
 
-// maxAuthenticated bounds the hosts that a transport remembers. Past it, every
-// host counts as one of them.
-const maxAuthenticated = 1024
-
-// hostSet is the hosts for which a transport has been seen to add a credential.
-type hostSet struct {
-	mu    sync.RWMutex
-	hosts map[string]bool
-}
-
-func (s *hostSet) has(host string) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.hosts[host] || len(s.hosts) >= maxAuthenticated
-}
-
-func (s *hostSet) add(host string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.hosts == nil {
-		s.hosts = map[string]bool{}
+// originFailed reports whether the transport's error would be any caller's. It
+// is not if the transport gave up by itself, as when a field is invalid or it
+// cannot refresh a token.
+func (a *audit) originFailed(err error, wraps bool) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !wraps {
+		return a.address != "" // the origin's, or a proxy's
 	}
-	if len(s.hosts) < maxAuthenticated {
-		s.hosts[host] = true
-	}
+	port := cmp.Or(a.url.Port(), map[string]string{"http": "80", "https": "443"}[a.url.Scheme])
+	_, network := errors.AsType[*net.OpError](err)
+	_, otherRequest := errors.AsType[*url.Error](err) // only an http.Client returns one
+	return strings.EqualFold(a.address, net.JoinHostPort(a.url.Hostname(), port)) || network && !otherRequest
 }
 
 // ask sends the request through the wrapped transport. If that adds a
@@ -138,13 +151,29 @@ func (s *hostSet) add(host string) {
 // which of them a stored response is for.
 func (t *transport) ask(req *http.Request, f *fetched) (*http.Response, error) {
 	var a audit
-	host := req.Host
+	ctx, host := req.Context(), req.Host
+	if t.wraps {
+		req = req.WithContext(watched{ctx, &t.vetting})
+	}
 	resp, err := a.send(t.next, req)
-	if credential := a.credential(); credential != "" {
-		t.authenticated.add(host)
+	credential := a.credential()
+	if credential != "" {
+		t.vetting.noteCredential(host)
 		t.cache.log.Log(slog.LevelWarn, "herdless: the wrapped transport adds what may be a credential, so this host is not cached; "+
 			"put that transport outside the cache's", slog.String("host", host), slog.String("added", credential))
 	}
-	f.unkeyed = err == nil && a.unkeyed(resp.Header)
-	return resp, err
+	switch {
+	case err == nil:
+		f.unkeyed = a.unkeyed(resp.Header)
+		if t.wraps && credential == "" {
+			t.vetting.noteClean(host, t.vetting.keysIn(ctx))
+		}
+		return resp, nil
+	case ctx.Err() != nil, credential == "" && a.originFailed(err, t.wraps):
+		return nil, err
+	}
+	// As an error it would be shared. As an unkeyed response it is for this caller
+	// only, and a stale response may still stand in for it.
+	f.unkeyed, f.err = true, err
+	return &http.Response{StatusCode: http.StatusBadGateway, Header: http.Header{"Proxy-Status": {"herdless; error=proxy_internal_error"}}}, nil
 }

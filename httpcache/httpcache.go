@@ -26,6 +26,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/herdless/herdless"
@@ -93,6 +94,7 @@ type Cache struct {
 	keepContext    func(context.Context) context.Context
 	log            *ratelog.Logger
 	failures       failureCount
+	transports     atomic.Int64 // how many shared ones it has made
 }
 
 // New returns a cache, or an error that names each bad setting.

@@ -22,6 +22,7 @@ type fetched struct {
 	head           bool           // it has no body to store
 	asIs           bool           // the client's own conditions and Range went along
 	unkeyed        bool           // it may depend on what a wrapped transport added
+	err            error          // a wrapped transport's own failure, for which the response stands
 	clockStep      time.Duration  // how far the wall clock jumped between sent and received
 	deadline       *writeDeadline // nil unless the origin is a handler
 
@@ -99,10 +100,15 @@ func (x *exchange) send(ctx context.Context, req *http.Request) (*fetched, error
 // forward sends the client's request as it is.
 func (x *exchange) forward() (*fetched, error) {
 	f, err := x.send(x.originContext(x.Context), x.outgoing())
-	if err == nil {
-		f.asIs = true
+	if err != nil {
+		return nil, err
 	}
-	return f, err
+	if f.err != nil {
+		f.release()
+		return nil, f.err
+	}
+	f.asIs = true
+	return f, nil
 }
 
 // fetch gets the whole response that the request selects, whatever its own

@@ -14,7 +14,8 @@ import (
 // add any, that host is not cached. The cache cannot see a client certificate,
 // nor what shows in neither [http.Response.Request] nor httptrace.
 func (c *Cache) Transport(next http.RoundTripper) http.RoundTripper {
-	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport), role: asClient}
+	c.transports.Add(1)
+	return c.newTransport(next, asClient)
 }
 
 // PrivateTransport is like [Cache.Transport] for a client that acts for one
@@ -22,15 +23,22 @@ func (c *Cache) Transport(next http.RoundTripper) http.RoundTripper {
 // for shared caches, and serves what it has while the origin is unreachable.
 // Its responses are kept apart from the shared ones, and by Authorization.
 func (c *Cache) PrivateTransport(next http.RoundTripper) http.RoundTripper {
-	return &transport{cache: c, next: cmp.Or(next, http.DefaultTransport), role: asPrivateClient}
+	return c.newTransport(next, asPrivateClient)
 }
 
 type transport struct {
 	cache *Cache
 	next  http.RoundTripper
 	role  string
+	wraps bool // next is not net/http's own, and may do anything to a request
 
-	authenticated hostSet
+	vetting vetting
+}
+
+func (c *Cache) newTransport(next http.RoundTripper, role string) *transport {
+	next = cmp.Or(next, http.DefaultTransport)
+	_, plain := next.(*http.Transport)
+	return &transport{cache: c, next: next, role: role, wraps: !plain}
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -42,7 +50,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if x != nil && req.Body != nil && req.Body != http.NoBody {
 		x, bypass = nil, "bypass" // of unknown length
 	}
-	if x != nil && t.authenticated.has(target.host) {
+	if x != nil && t.vetting.authenticates(target.host) {
 		x, bypass = nil, "bypass"
 	}
 	if x == nil {
@@ -85,8 +93,15 @@ func (x *exchange) answerUntil(cancelled <-chan struct{}) (*http.Response, error
 
 func (x *exchange) answerClient() (*http.Response, error) {
 	a, err := x.resolve()
+	if err == nil {
+		a, err = x.vet(a)
+	}
 	if err != nil {
 		return nil, err
+	}
+	if a.live != nil && a.live.err != nil {
+		a.close()
+		return nil, a.live.err
 	}
 	if a.unreachable {
 		return nil, cmp.Or(a.err, errUnreachable)
