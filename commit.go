@@ -95,11 +95,10 @@ func (c *Cache[K, V]) commitStep(f *flight[K, V], r *result[K, V], marks map[str
 	p := payload.Payload{
 		Kind: r.kind,
 		// Dating the result here means that a slow commit cannot extend its life.
-		Loaded: c.link.Clock.Now(f.granted).Add(r.times.Loaded - c.local.Now()).Truncate(time.Microsecond),
-		Delta:  r.times.Delta,
-		TTL:    r.life.TTL, StaleWhileRevalidate: r.life.StaleWhileRevalidate,
-		StaleIfError: r.life.StaleIfError, Retain: r.life.Retain,
-		Body: r.body,
+		Loaded:   c.link.Clock.Now(f.granted).Add(r.times.Loaded - c.local.Now()).Truncate(time.Microsecond),
+		Delta:    r.times.Delta,
+		Lifetime: payload.Lifetime(r.life),
+		Body:     r.body,
 	}
 	if r.entry == nil {
 		// A value errs on the old side. A failure must not, or a slow reply to the

@@ -3,9 +3,9 @@ package cli
 // A key's record, read as a cache reads it, but for every Config.Version at once.
 
 import (
-	"slices"
 	"time"
 
+	"github.com/herdless/herdless/internal/flight"
 	"github.com/herdless/herdless/internal/payload"
 	"github.com/herdless/herdless/store"
 )
@@ -16,7 +16,7 @@ type state string
 const (
 	stateFresh        state = "fresh"
 	stateRevalidating state = "stale-while-revalidate"
-	stateReserve      state = "stale-if-error"
+	stateStaleIfError state = "stale-if-error"
 	stateExpired      state = "expired"
 	stateInvalidated  state = "invalidated" // by one of its tags
 	stateUnreadable   state = "unreadable"
@@ -26,6 +26,10 @@ const (
 	stateLapsed  state = "lapsed"
 	stateMissing state = "missing"
 )
+
+var stages = map[flight.Stage]state{
+	flight.Fresh: stateFresh, flight.StaleWhileRevalidate: stateRevalidating, flight.StaleIfError: stateStaleIfError, flight.Expired: stateExpired,
+}
 
 const (
 	kindPresent  = "present"
@@ -83,14 +87,6 @@ func tagsOf(r store.Record) (names []string) {
 	return names
 }
 
-// versionOf takes off the prefix, which is as long for every kind of slot.
-func versionOf(slot string) string {
-	if len(slot) <= len(payload.MainSlot) {
-		return ""
-	}
-	return shown(slot[len(payload.MainSlot):])
-}
-
 func recordOf(key string, s store.Snapshot, marks map[string]store.Token) record {
 	r := record{Key: shown(key), Values: []value{}, Failures: []failure{}}
 	if s.Lease.Token != 0 {
@@ -100,32 +96,39 @@ func recordOf(key string, s store.Snapshot, marks map[string]store.Token) record
 		r.Announced = seconds(s.Announced.Sub(s.Now))
 	}
 
-	// A note counts only if it is newer than its version's result.
-	answered, noStale := map[string]bool{}, map[string]bool{}
-	for _, stored := range s.Values {
-		version := versionOf(stored.Slot)
-		p, err := payload.Decode(stored.Data)
+	for _, v := range s.Values {
+		version := payload.VersionOf(v.Slot)
+		view := payload.SlotsOf(version).View(s.Record, anyResult{})
+		view.Revoke(marks)
+		stored, err := payload.Parse(v)
 		switch {
 		case err != nil:
-			r.Values = append(r.Values, value{Version: version, State: stateUnreadable, Size: len(stored.Data), Tags: []tag{}})
-		case kinds[p.Kind] != "":
-			answered[version] = true
-			r.Values = append(r.Values, valueOf(version, p, stored.Expires, s.Now, marks, noStale[version]))
-		case !answered[version]:
-			if noStale[version] = p.Permanent; p.Failures > 0 {
-				var retryIn time.Duration
-				if p.Kind == payload.Failed { // no other note holds back the fleet
-					retryIn = max(stored.Expires.Sub(s.Now), 0)
-				}
-				r.Failures = append(r.Failures, failure{
-					Version: version, Count: p.Failures, Holder: shown(payload.DecodeNote(p.Body).Holder), Permanent: p.Permanent,
-					Age: seconds(s.Now.Sub(p.Loaded)), RetryIn: seconds(retryIn),
-				})
-			}
+			r.Values = append(r.Values, value{Version: shown(version), State: stateUnreadable, Size: len(v.Data), Tags: []tag{}})
+		case !stored.IsNote():
+			r.Values = append(r.Values, valueOf(version, stored, view.LifetimeOf(stored), s.Now, marks))
+		case view.Note != nil && stored.Failures > 0:
+			r.Failures = append(r.Failures, failureOf(version, stored, s.Now))
 		}
 	}
 	r.State = r.state()
 	return r
+}
+
+// anyResult reads a record as a program would whose codec takes every value.
+type anyResult struct{}
+
+func (anyResult) Accept(*payload.Stored) error { return nil }
+func (anyResult) Skipped(error)                {}
+
+func failureOf(version string, note *payload.Stored, now time.Time) failure {
+	f := failure{
+		Version: shown(version), Count: note.Failures, Holder: shown(payload.DecodeNote(note.Body).Holder),
+		Permanent: note.Permanent, Age: seconds(now.Sub(note.Loaded)),
+	}
+	if note.Kind == payload.Failed { // no other note holds back the fleet
+		f.RetryIn = seconds(max(note.Ends.Sub(now), 0))
+	}
+	return f
 }
 
 func (r record) state() state {
@@ -143,27 +146,20 @@ func (r record) state() state {
 	}
 }
 
-func valueOf(version string, p payload.Payload, expires, now time.Time, marks map[string]store.Token, noStale bool) value {
+// valueOf describes a result. life is what is left of its lifetime; see View.LifetimeOf.
+func valueOf(version string, s *payload.Stored, life payload.Lifetime, now time.Time, marks map[string]store.Token) value {
 	v := value{
-		Version: version, Kind: kinds[p.Kind], Size: len(p.Body), Tags: []tag{},
-		Age: seconds(now.Sub(p.Loaded)), LoadTime: seconds(p.Delta), ExpiresIn: seconds(expires.Sub(now)),
-		TTL: seconds(p.TTL), StaleWhileRevalidate: seconds(p.StaleWhileRevalidate),
-		StaleIfError: seconds(p.StaleIfError), Retain: seconds(p.Retain),
+		Version: shown(version), Kind: kinds[s.Kind], Size: len(s.Body), Tags: []tag{},
+		State: stages[flight.StageAfter(now.Sub(s.Ends), life.StaleWhileRevalidate, life.StaleIfError)],
+		Age:   seconds(now.Sub(s.Loaded)), LoadTime: seconds(s.Delta), ExpiresIn: seconds(s.Ends.Sub(now)),
+		TTL: seconds(s.TTL), StaleWhileRevalidate: seconds(s.StaleWhileRevalidate),
+		StaleIfError: seconds(s.StaleIfError), Retain: seconds(s.Retain),
 	}
-	for _, t := range p.Tags {
+	for _, t := range s.Tags {
 		v.Tags = append(v.Tags, tag{shown(t.Name), marks[t.Name] == t.Mark})
 	}
-	switch past := -v.ExpiresIn; {
-	case slices.ContainsFunc(v.Tags, func(t tag) bool { return !t.Valid }):
+	if s.Revoked(marks) {
 		v.State = stateInvalidated
-	case past < 0:
-		v.State = stateFresh
-	case past < v.StaleWhileRevalidate && !noStale:
-		v.State = stateRevalidating
-	case past < v.StaleIfError && !noStale:
-		v.State = stateReserve
-	default:
-		v.State = stateExpired
 	}
 	return v
 }

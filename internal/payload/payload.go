@@ -52,12 +52,31 @@ type Payload struct {
 	Loaded time.Time     // the end of the load, on the store's clock
 	Delta  time.Duration // how long the load took
 
-	TTL, StaleWhileRevalidate, StaleIfError, Retain time.Duration
+	Lifetime
 
 	Failures  int  // in a row, so far
 	Permanent bool // older results may not be served stale
 	Tags      []Tag
 	Body      []byte
+}
+
+// Lifetime says how long a result may be used. The windows start at the end of the TTL.
+type Lifetime struct {
+	TTL                  time.Duration
+	StaleWhileRevalidate time.Duration
+	StaleIfError         time.Duration
+	Retain               time.Duration
+}
+
+// Clamped returns l with each part from zero to MaxDuration.
+func (l Lifetime) Clamped() Lifetime {
+	clamp := func(d time.Duration) time.Duration { return min(max(d, 0), MaxDuration) }
+	return Lifetime{clamp(l.TTL), clamp(l.StaleWhileRevalidate), clamp(l.StaleIfError), clamp(l.Retain)}
+}
+
+// Total returns how long the result is of any use.
+func (l Lifetime) Total() time.Duration {
+	return l.TTL + max(l.StaleWhileRevalidate, l.StaleIfError, l.Retain)
 }
 
 // Tag is a tag, with the mark that it had when the result was stored.

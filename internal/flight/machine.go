@@ -1,0 +1,462 @@
+package flight
+
+import (
+	"time"
+
+	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/store"
+)
+
+// A key that is invalidated faster than it loads must not starve its readers.
+// After this many leases that end with nothing, or this many refusals of its
+// own, a flight loads without a lease and keeps nothing.
+const maxVoidRounds, maxRefusals = 2, 6
+
+// Policy is the part of a cache's configuration that flights follow.
+type Policy struct {
+	LeaseTTL, MaxWait time.Duration
+	// OnStoreDown and OnWaitTimeout, respectively, are FallbackLoad.
+	LoadIfStoreDown, LoadIfWaitEnds bool
+}
+
+// Task is what a flight was started for. It never changes.
+type Task struct {
+	*Policy
+	Purpose     Purpose
+	Replaces    store.Token // a fresh value that is not good enough
+	Unprotected bool
+	Missed      bool // a caller's miss began it
+	Ahead       bool // RefreshAhead began it
+	Blind       bool // its loader has no caller's context values
+}
+
+// Machine is the state of one flight. Only [Machine.Next] changes it.
+type Machine struct {
+	Task
+	State    State
+	Mode     Mode        // once it has set out to load
+	Marker   store.Token // the Unshared result that a LocalOnly load stands under
+	HasLease bool
+
+	Void     bool // the key was invalidated, or the lease lost: no caller may join, and nothing is kept
+	Disowned bool // its lease is for the taking by this instance's other flights
+
+	shared  bool          // there is a store
+	changed bool          // the record may have, since the running read began
+	result  Ending        // of the load that is being committed
+	wakeAt  time.Duration // the end of the latest Sleep
+	rival   rival
+	queue   queue
+}
+
+// rival is what a flight remembers of the leases that stood in its way.
+type rival struct {
+	lease      Lease
+	since      time.Duration // when this lease was first seen
+	newest     store.Token   // the record's newest value at the last read
+	voidRounds int
+	refusals   int
+	askAgainAt time.Duration // after a refusal
+}
+
+// queue is a flight's wait for a slot.
+type queue struct {
+	since time.Duration
+	busy  bool // no slot was free at once
+}
+
+// Next moves the flight on by one event, and returns what to do. An event that
+// means nothing in the present state changes nothing.
+//
+// now is a monotonic clock that does not count the machine's sleep, so that no
+// step of the wall clock cuts a wait short.
+func (m *Machine) Next(ev *Event, now time.Duration) Action {
+	before := m.State
+	m.note(ev)
+
+	var a Action
+	switch m.State {
+	case New:
+		a = m.starting(ev, now)
+	case Reading:
+		a = m.reading(ev, now)
+	case Waiting:
+		a = m.waiting(ev, now)
+	case Queued, Rechecking:
+		a = m.queued(ev, now)
+	case Acquiring:
+		a = m.acquiring(ev, now)
+	case Loading:
+		a = m.loading(ev)
+	case Committing:
+		a = m.committing(ev)
+	case Writing:
+		a = m.writing(ev)
+	}
+
+	// What a flight holds follows from its state, so no path can leak it.
+	a.FreeSlot = before.hasSlot() && !m.State.hasSlot()
+	if m.HasLease && (m.Mode != Leased || m.State != Loading && m.State != Committing) {
+		m.HasLease, a.FreeLease = false, true
+	}
+	return a
+}
+
+// note records what an event means in every state.
+func (m *Machine) note(ev *Event) {
+	switch ev.Kind {
+	case RecordChanged:
+		m.changed = true
+	case Invalidated:
+		m.changed, m.Void = true, true
+	case TagInvalidated:
+		m.Void, m.Disowned = true, true
+	}
+}
+
+func (m *Machine) starting(ev *Event, now time.Duration) Action {
+	switch {
+	case ev.Kind == Started && m.Purpose == ToWrite:
+		m.State = Writing
+	case ev.Kind == Started:
+		return m.read(ev)
+	case ev.Kind == StoreFailed: // for its caller a moment ago, who must not pay twice
+		m.shared = true
+		return m.withoutStore(ev, now)
+	}
+	return Action{}
+}
+
+func (m *Machine) reading(ev *Event, now time.Duration) Action {
+	switch ev.Kind {
+	case RecordRead:
+		return m.follow(ev, now)
+	case StoreFailed:
+		m.shared = true
+		return m.withoutStore(ev, now)
+	case CodeCrashed:
+		return m.end(Crashed)
+	}
+	return Action{}
+}
+
+func (m *Machine) waiting(ev *Event, now time.Duration) Action {
+	switch {
+	case ev.Closing:
+		return m.end(Closed)
+	case m.changed, ev.Kind == TimerFired && now >= m.wakeAt:
+		return m.read(ev)
+	case ev.Kind == TimerFired:
+		return m.sleep(m.wakeAt)
+	}
+	return Action{}
+}
+
+func (m *Machine) queued(ev *Event, now time.Duration) Action {
+	switch {
+	case ev.Kind == QueueFull:
+		return m.end(Overloaded)
+	case ev.Kind == SlotBusy:
+		m.queue.busy = true
+		return m.stayInQueue(ev, now)
+	case ev.Kind == SlotGranted && m.queue.busy && !m.wanted(ev):
+		return m.end(Unwanted)
+	case ev.Kind == SlotGranted:
+		m.State, m.Disowned = Acquiring, false
+		return Action{Do: AcquireLease}
+	case !m.queue.busy: // the claim has yet to be answered
+		return Action{}
+
+	case m.State == Rechecking && ev.Kind == RecordRead:
+		m.State = Queued
+		return m.follow(ev, now)
+	case m.State == Rechecking && ev.Kind == StoreFailed: // its turn will show whether that lasts
+		m.State, m.changed = Queued, false
+		return m.stayInQueue(ev, now)
+	case m.State == Rechecking && ev.Kind == CodeCrashed:
+		return m.end(Crashed)
+	case ev.Kind == TimerFired && now >= m.wakeAt:
+		m.changed = true // it is time to poll, unless MaxWait is over
+		return m.stayInQueue(ev, now)
+	case ev.Kind <= TimerFired:
+		return m.stayInQueue(ev, now)
+	}
+	return Action{}
+}
+
+// stayInQueue keeps a flight in the queue for as long as that is of use.
+func (m *Machine) stayInQueue(ev *Event, now time.Duration) Action {
+	deadline := m.queue.since + m.MaxWait
+	switch {
+	case !m.wanted(ev):
+		return m.end(Unwanted)
+	case ev.Closing:
+		return m.end(Closed)
+	case now >= deadline:
+		a := m.end(QueueTimedOut)
+		a.TimedOut = true
+		return a
+	case m.State == Queued && m.changed && m.shared:
+		m.State, m.changed = Rechecking, false
+		return Action{Do: ReadStore}
+	case m.State == Queued && !ev.Listening && m.shared:
+		return m.sleep(min(deadline, now+queuePollPause(m.LeaseTTL, now-m.queue.since, ev.Chance)))
+	default:
+		return m.sleep(deadline)
+	}
+}
+
+// wanted reports whether a load that has to wait for a slot is still worth it.
+func (m *Machine) wanted(ev *Event) bool {
+	refreshes := !m.Void && (m.Ahead || ev.Fallback <= StaleIfError)
+	return ev.HasCallers || refreshes
+}
+
+func (m *Machine) acquiring(ev *Event, now time.Duration) Action {
+	switch ev.Kind {
+	case LeaseGranted:
+		m.HasLease = m.Mode == Leased
+		return m.load(m.Mode, ev, now)
+	case LeaseHeld, LeaseRefused:
+		if m.Unprotected {
+			return m.load(Uncached, ev, now)
+		}
+		m.rival.refusedBy(ev.Lease, now)
+		return m.read(ev)
+	case StoreFailed:
+		m.HasLease = ev.Lease.Token != 0
+		return m.withoutStore(ev, now)
+	case CodeCrashed:
+		m.HasLease = ev.Lease.Token != 0
+		return m.end(Crashed)
+	}
+	return Action{}
+}
+
+func (m *Machine) loading(ev *Event) Action {
+	switch {
+	case ev.Kind == LoadEnded && m.HasLease:
+		m.State, m.result = Committing, ev.Result
+		return Action{Do: Commit}
+	case ev.Kind == LoadEnded:
+		return m.end(ev.Result)
+	case ev.Kind == LeaseLost:
+		m.Void = true
+	case ev.Kind == Closing && ev.Aborted:
+		return Action{Do: CancelLoader}
+	case ev.Kind == CodeCrashed:
+		return m.end(Crashed)
+	}
+	return Action{}
+}
+
+func (m *Machine) committing(ev *Event) Action {
+	switch ev.Kind {
+	case Committed:
+		m.HasLease = false
+		return m.end(m.result)
+	case LeaseLost:
+		m.HasLease, m.Void = false, true
+		return m.end(m.result)
+	case StoreFailed, CodeCrashed: // the callers still get the result
+		return m.end(m.result)
+	}
+	return Action{}
+}
+
+func (m *Machine) writing(ev *Event) Action {
+	switch ev.Kind {
+	case Committed, StoreFailed, CodeCrashed:
+		return m.end(Written)
+	case LeaseLost:
+		m.Void = true
+		return m.end(Written)
+	}
+	return Action{}
+}
+
+// follow decides what to do about a record. The order of the cases matters, and
+// the tests name the reason for each.
+func (m *Machine) follow(ev *Event, now time.Duration) Action {
+	r := ev.Record
+	m.shared = r.Shared
+	m.rival.observe(r)
+	answered := r.Result.Current && r.Result.ID != m.Replaces
+	held := r.Lease.Deadline.After(r.Now) && !ev.Orphan
+
+	switch {
+	case m.Purpose == ToCheck:
+		return m.end(Checked)
+	case answered && r.Result.Kind != payload.Unshared && r.Repeat:
+		return m.end(Delivered)
+	case answered && r.Result.Kind != payload.Unshared:
+		return m.end(Found)
+	case m.State == Queued && m.Mode != Leased: // it has settled on loading without the fleet
+		return m.stayInQueue(ev, now)
+
+	// The value cannot be shared. Taking turns at the lease would be a convoy.
+	case answered && m.Unprotected:
+		return m.load(Uncached, ev, now)
+	case answered && ev.BackingOff:
+		return m.end(BackingOff)
+	case answered:
+		m.Marker = r.Result.ID
+		return m.load(LocalOnly, ev, now)
+	case r.Garbled:
+		return m.load(LocalOnly, ev, now)
+
+	// A load has just been tried, or is of no use.
+	case r.Note.Current && r.Note.Kind == payload.Failed && !m.Unprotected:
+		return m.end(FailedElsewhere)
+	case r.Undecided && m.Blind:
+		return m.end(Undecided)
+	case ev.Blamed && !held && !m.Unprotected:
+		return m.end(BackingOff)
+	case ev.Denied && !held && r.Result.ID == 0 && !r.Announced:
+		return m.end(Filtered)
+
+	// Somebody has to load it.
+	case m.Purpose == ToBypass, held && m.Unprotected, m.rival.starves():
+		return m.load(Uncached, ev, now)
+	case !r.Shared:
+		return m.load(LocalOnly, ev, now)
+	case held:
+		return m.waitForHolder(ev, now)
+	case now < m.rival.askAgainAt:
+		return m.wait(m.rival.askAgainAt, ev)
+	default:
+		return m.load(Leased, ev, now)
+	}
+}
+
+// waitForHolder sleeps until the next poll, the lease's deadline or the end of
+// MaxWait. A holder that dies leaves its lease to lapse, and the read at that
+// deadline sends every waiter for the lease, of whom one gets it.
+func (m *Machine) waitForHolder(ev *Event, now time.Duration) Action {
+	r := ev.Record
+	m.rival.await(r.Lease, now)
+	waited := now - m.rival.since
+	if waited < m.MaxWait {
+		pause := pollPause(ev.Listening, m.LeaseTTL, waited, ev.Chance)
+		return m.wait(now+min(pause, r.Lease.Deadline.Sub(r.Now), m.MaxWait-waited), ev)
+	}
+
+	var a Action
+	switch {
+	case !m.LoadIfWaitEnds:
+		a = m.end(WaitTimedOut)
+	case ev.Fallback <= StaleIfError && !ev.HasReload:
+		a = m.end(StaleForWaitTimeout)
+	default:
+		a = m.fallBack(LocalOnly, ev, now)
+	}
+	a.TimedOut = true
+	return a
+}
+
+// withoutStore follows OnStoreDown.
+func (m *Machine) withoutStore(ev *Event, now time.Duration) Action {
+	switch {
+	case m.Purpose == ToCheck:
+		return m.end(CheckFailed)
+	case !m.LoadIfStoreDown:
+		return m.end(StoreDown)
+	case m.Unprotected:
+		return m.fallBack(Uncached, ev, now)
+	case ev.BackingOff:
+		return m.end(BackingOff)
+	case ev.Fallback == StaleIfError && m.Missed && !ev.HasReload:
+		return m.end(StaleForStoreDown)
+	default:
+		return m.fallBack(LocalOnly, ev, now)
+	}
+}
+
+func (m *Machine) fallBack(mode Mode, ev *Event, now time.Duration) Action {
+	m.changed = false // whatever it was, the fleet has had its chance
+	a := m.load(mode, ev, now)
+	a.FellBack = true
+	return a
+}
+
+// load takes the next step towards the loader, from wherever the flight is.
+func (m *Machine) load(mode Mode, ev *Event, now time.Duration) Action {
+	m.Mode = mode
+	switch {
+	case m.State == Acquiring && ev.Aborted:
+		return m.end(Closed)
+	case m.State == Acquiring:
+		m.State = Loading
+		return Action{Do: CallLoader}
+	case m.State == Queued:
+		return m.stayInQueue(ev, now)
+	default:
+		m.State, m.queue = Queued, queue{since: now}
+		return Action{Do: ClaimSlot}
+	}
+}
+
+func (m *Machine) read(ev *Event) Action {
+	if m.Void && !ev.HasCallers {
+		return m.end(Unwanted)
+	}
+	m.State, m.changed = Reading, false
+	return Action{Do: ReadStore}
+}
+
+func (m *Machine) wait(until time.Duration, ev *Event) Action {
+	switch {
+	case ev.Closing:
+		return m.end(Closed)
+	case m.changed: // the notice overtook the reply
+		return m.read(ev)
+	default:
+		m.State = Waiting
+		return m.sleep(until)
+	}
+}
+
+func (m *Machine) sleep(until time.Duration) Action {
+	m.wakeAt = until
+	return Action{Do: Sleep, Until: until}
+}
+
+func (m *Machine) end(ending Ending) Action {
+	m.State = Ended
+	return Action{Do: End, Ending: ending}
+}
+
+// observe counts a lease that was revoked: it is gone before its deadline, and
+// has left nothing behind.
+func (v *rival) observe(r *Record) {
+	if v.lease.Token != 0 && v.lease.Token != r.Lease.Token {
+		if r.Now.Before(v.lease.Deadline) && (r.Newest == 0 || r.Newest == v.newest) {
+			v.voidRounds++
+		}
+		v.lease = Lease{}
+	}
+	v.newest = r.Newest
+}
+
+func (v *rival) await(lease Lease, now time.Duration) {
+	if lease.Token != v.lease.Token {
+		v.since = now
+	}
+	v.lease = lease
+}
+
+// refusedBy notes a lost race for the lease. If no lease won it, the record had
+// changed. When that happens again, reads and steps may disagree for a moment on
+// whether an old value has run out, so the flight gives that time to pass.
+func (v *rival) refusedBy(lease Lease, now time.Duration) {
+	if lease.Token != 0 {
+		v.await(lease, now)
+		return
+	}
+	v.refusals++
+	if v.refusals > 1 {
+		v.askAgainAt = now + time.Millisecond<<v.refusals
+	}
+}
+
+func (v *rival) starves() bool { return v.voidRounds >= maxVoidRounds || v.refusals >= maxRefusals }
