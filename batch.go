@@ -3,8 +3,10 @@ package herdless
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
+
+	"github.com/herdless/herdless/internal/engine"
+	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/local"
 )
 
 // GetMany returns the values of the keys, and leaves out those that are absent.
@@ -17,48 +19,48 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	values := make(map[K]V, len(keys))
 	var missing []K
 	for _, key := range keys {
-		if e := c.local.Hit(key); e != nil {
+		if e := local.Hit[K, V](c.local, key); e != nil {
 			values[key] = e.Value
 		} else {
 			missing = append(missing, key)
 		}
 	}
-	if len(missing) == 0 && !c.closed.Load() {
+	switch {
+	case len(keys) == 0 && c.engine.Closed():
+		return values, ErrClosed
+	case len(missing) == 0:
 		return values, nil
 	}
-	var failed *batchError[K]
-	for _, r := range c.readMany(c.request(ctx), missing) {
-		switch {
-		case r.err == nil:
-			values[r.key] = r.entry.Value
-		case !r.served:
-			if failed == nil {
-				failed = &batchError[K]{first: r.err, all: KeyErrors[K]{}}
-			}
-			failed.all[r.key] = r.err
+
+	req := c.engine.Request(ctx, flight.Get)
+	req.Many = true
+	reads, seen := make([]engine.Read, 0, len(missing)), make(map[K]bool, len(missing))
+	for _, key := range missing {
+		if !seen[key] {
+			reads, seen[key] = append(reads, engine.Read{}), true
+			c.beginRead(&req, &reads[len(reads)-1], key)
 		}
 	}
-	switch {
-	case failed != nil:
-		return values, failed
-	case len(keys) == 0:
-		return values, ErrClosed
+	c.engine.Read(&req, reads)
+
+	var first error
+	failed := KeyErrors[K]{}
+	for i := range reads {
+		switch r := &reads[i]; {
+		case r.Entry != nil:
+			e := local.As[K, V](r.Entry)
+			values[e.Key] = e.Value
+		case !r.Served:
+			failed[typed[K](r.Key.Typed)] = r.Err
+			if first == nil {
+				first = r.Err
+			}
+		}
+	}
+	if first != nil {
+		return values, &batchError{first: first, others: len(failed) - 1, all: failed}
 	}
 	return values, nil
-}
-
-// readMany reads each distinct key once.
-func (c *Cache[K, V]) readMany(req request[K, V], keys []K) []read[K, V] {
-	reads, seen := make([]read[K, V], 0, len(keys)), make(map[K]struct{}, len(keys))
-	for _, key := range keys {
-		if _, again := seen[key]; !again {
-			seen[key] = struct{}{}
-			reads = append(reads, read[K, V]{key: key})
-		}
-	}
-	req.batch = true
-	c.read(&req, reads)
-	return reads
 }
 
 // KeyErrors has the error of each key that a GetMany could not answer.
@@ -68,19 +70,26 @@ type KeyErrors[K comparable] map[K]error
 func (e KeyErrors[K]) Error() string { return fmt.Sprintf("herdless: %d keys failed", len(e)) }
 
 // Unwrap returns the keys' errors, in no order.
-func (e KeyErrors[K]) Unwrap() []error { return slices.Collect(maps.Values(e)) }
-
-// batchError matches the error of each key, but spells out only the first.
-type batchError[K comparable] struct {
-	first error
-	all   KeyErrors[K]
+func (e KeyErrors[K]) Unwrap() []error {
+	errs := make([]error, 0, len(e))
+	for _, err := range e {
+		errs = append(errs, err)
+	}
+	return errs
 }
 
-func (e *batchError[K]) Unwrap() error { return e.all }
+// batchError matches the error of each key, but spells out only the first.
+type batchError struct {
+	first  error
+	others int
+	all    error // a KeyErrors
+}
 
-func (e *batchError[K]) Error() string {
-	if len(e.all) == 1 {
+func (e *batchError) Unwrap() error { return e.all }
+
+func (e *batchError) Error() string {
+	if e.others == 0 {
 		return e.first.Error()
 	}
-	return fmt.Sprintf("%v (and %d more keys failed)", e.first, len(e.all)-1)
+	return fmt.Sprintf("%v (and %d more keys failed)", e.first, e.others)
 }

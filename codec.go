@@ -3,14 +3,12 @@ package herdless
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"reflect"
 	"slices"
 
 	"github.com/herdless/herdless/internal/jsoncheck"
-	"github.com/herdless/herdless/internal/keys"
 )
 
 // Codec encodes values for the store. It must be safe for concurrent use.
@@ -70,28 +68,3 @@ func (bytesCodec) Marshal(b []byte) ([]byte, error) { return b, nil }
 
 // Unmarshal leaves no spare capacity, which two callers' appends would share.
 func (bytesCodec) Unmarshal(data []byte) ([]byte, error) { return slices.Clip(bytes.Clone(data)), nil }
-
-// storeKey checks a key, and returns the key of its record if there is a store.
-func (c *Cache[K, V]) storeKey(key K) (string, error) {
-	if same := key; key != same {
-		return "", c.keyError(key, errors.New("it is not equal to itself, so it could never be found"))
-	}
-	if _, isString := any(key).(string); c.keys == nil || c.link == nil && !isString {
-		return "", nil
-	}
-	text, err := c.keys.Encode(key)
-	if err != nil {
-		return "", c.keyError(key, err)
-	}
-	return keys.Entry(text), nil
-}
-
-// keyText is the key as errors, hooks and operators see it.
-func (c *Cache[K, V]) keyText(key K) string {
-	if c.keys != nil {
-		if text, err := c.keys.Encode(key); err == nil {
-			return text
-		}
-	}
-	return fmt.Sprint(key)
-}

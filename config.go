@@ -91,7 +91,8 @@ type Config[K comparable, V any] struct {
 	// the origin from this process alone. Close leaves it open.
 	Store store.Store
 	// Codec encodes values for the store. The default is JSON, except that string
-	// and []byte are stored as they are.
+	// and []byte are stored as they are. The default checks a sample of the values,
+	// and logs an error if JSON changes one; see JSON.
 	Codec Codec[V]
 	// Version names the shape of V. A value of another version is a miss, but
 	// invalidations reach every version.

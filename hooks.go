@@ -2,8 +2,9 @@ package herdless
 
 import (
 	"context"
-	"log/slog"
 	"time"
+
+	"github.com/herdless/herdless/internal/engine"
 )
 
 // Hooks observe loads and waits, for tracing. Each is optional. None is called
@@ -60,60 +61,27 @@ const (
 	OutcomeCanceled Outcome = "canceled" // Close
 )
 
+// The engine's causes and outcomes, by number.
 var (
-	causes   = [...]Cause{CauseMiss, CauseStale, CauseEarly, CauseAhead, CauseWarm}
-	outcomes = [...]Outcome{OutcomeLoaded, OutcomeAbsent, OutcomeFailed, OutcomeTimedOut, OutcomeCanceled}
+	causes   = [engine.Causes]Cause{CauseMiss, CauseStale, CauseEarly, CauseAhead, CauseWarm}
+	outcomes = [engine.Outcomes]Outcome{OutcomeLoaded, OutcomeAbsent, OutcomeFailed, OutcomeTimedOut, OutcomeCanceled}
 )
 
-// observeLoad counts a loader call and tells the hook. It returns the loader's
-// context, and the function that reports the end.
-func (c *Cache[K, V]) observeLoad(ctx context.Context, req *request[K, V], flights []*flight[K, V]) (context.Context, func(Outcome, time.Duration, error)) {
-	c.stats.loads.Add(1)
-	var ended func(Outcome, error)
-	if c.cfg.Hooks.Load != nil {
-		c.runHook(func() {
-			info := LoadInfo{Cache: c.cfg.Name, Cause: req.cause}
-			for _, f := range flights {
-				info.Keys = append(info.Keys, c.keyText(f.key))
+// forEngine returns the hooks of the named cache as the engine calls them.
+func (h Hooks) forEngine(cache string) (hooks engine.Hooks) {
+	if h.Load != nil {
+		hooks.Load = func(ctx context.Context, cause engine.Cause, keys []string) (context.Context, func(engine.Outcome, error)) {
+			ctx, ended := h.Load(ctx, LoadInfo{Cache: cache, Keys: keys, Cause: causes[cause]})
+			if ended == nil {
+				return ctx, nil
 			}
-			var traced context.Context
-			if traced, ended = c.cfg.Hooks.Load(ctx, info); traced != nil {
-				ctx = traced
-			}
-		})
-	}
-	return ctx, func(outcome Outcome, took time.Duration, err error) {
-		c.stats.countLoad(req.cause, outcome, took)
-		if ended != nil {
-			c.runHook(func() { ended(outcome, err) })
+			return ctx, func(outcome engine.Outcome, err error) { ended(outcomes[outcome], err) }
 		}
 	}
-}
-
-// countWait records the wait of a read that has its answer. The load is nil
-// unless it runs in this process.
-func (c *Cache[K, V]) countWait(req *request[K, V], r *read[K, V], load *scope[K, V]) {
-	if !req.counted() {
-		return
-	}
-	took := c.local.Now() - req.arrived
-	c.stats.waitTime.observe(took)
-	if c.cfg.Hooks.Wait != nil {
-		info := WaitInfo{Cache: c.cfg.Name, Key: c.keyText(r.key), Duration: took}
-		if load != nil {
-			info.Load = load.ctx.Context
+	if h.Wait != nil {
+		hooks.Wait = func(ctx context.Context, key string, took time.Duration, load context.Context, err error) {
+			h.Wait(ctx, WaitInfo{Cache: cache, Key: key, Duration: took, Load: load, Err: err})
 		}
-		if !r.served {
-			info.Err = r.err
-		}
-		c.runHook(func() { c.cfg.Hooks.Wait(req.ctx, info) })
 	}
+	return hooks
 }
-
-func (c *Cache[K, V]) runHook(hook func()) {
-	if err := guard(func() error { hook(); return nil }); err != nil {
-		c.log.Log(slog.LevelError, "herdless: a hook panicked", slog.Any("error", err))
-	}
-}
-
-func (c *Cache[K, V]) keyAttr(key K) slog.Attr { return slog.String("key", c.keyText(key)) }

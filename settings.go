@@ -11,7 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/herdless/herdless/internal/engine"
 	"github.com/herdless/herdless/internal/limit"
+	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/internal/payload"
 )
 
@@ -21,6 +23,48 @@ const (
 	maxFilterKeys  = 1<<31 - 1
 	nameCharacters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-"
 )
+
+// settings is a Config without its types, so that checking it is compiled once.
+type settings struct {
+	engine.Config
+	maxEntries                             int
+	hasWeigh, hasLifetime, filterListsKeys bool
+}
+
+func settingsOf[K comparable, V any](cfg *Config[K, V]) *settings {
+	s := &settings{maxEntries: cfg.MaxEntries, hasWeigh: cfg.Weigh != nil, hasLifetime: cfg.Lifetime != nil}
+	s.Config = engine.Config{
+		Name: cfg.Name, NotFound: cfg.NotFound, SharedErrors: cfg.SharedErrors, Context: cfg.Context,
+		Options: engine.Options{
+			Lifetime:    payload.Lifetime{TTL: cfg.TTL, StaleWhileRevalidate: cfg.StaleWhileRevalidate, StaleIfError: cfg.StaleIfError},
+			Unprotected: cfg.Unprotected,
+		},
+		NotFoundTTL: cfg.NotFoundTTL, StaleWait: cfg.StaleWait, Jitter: cfg.Jitter, Beta: cfg.Beta,
+		KeyTags: cfg.KeyTags != nil, ValueTags: cfg.Tags != nil,
+		MaxWeight: cfg.MaxWeight, MaxLoads: cfg.MaxLoads, MaxBatch: cfg.MaxBatch,
+		Store: cfg.Store, Version: cfg.Version, LocalTTL: cfg.LocalTTL, Strict: cfg.Strict,
+		LeaseTTL: cfg.LeaseTTL, LoadTimeout: cfg.LoadTimeout, MaxWait: cfg.MaxWait, StoreTimeout: cfg.StoreTimeout,
+		OnWaitTimeout: engine.Fallback(cfg.OnWaitTimeout), OnStoreDown: engine.Fallback(cfg.OnStoreDown),
+		Hooks: cfg.Hooks.forEngine(cfg.Name), Logger: cfg.Logger,
+	}
+	if cfg.Load != nil {
+		s.Load = oneLoader[K, V](cfg.Load)
+	}
+	if cfg.LoadMany != nil {
+		s.LoadMany = manyLoader[K, V](cfg.LoadMany)
+	}
+	if r := cfg.RefreshAhead; r != nil {
+		s.Ahead = &engine.Ahead{Before: r.Before, MinReads: r.MinReads}
+	}
+	if f := cfg.Filter; f != nil {
+		s.Filter = &engine.Filter{Capacity: f.Capacity, FalsePositiveRate: f.FalsePositiveRate, Rebuild: f.Rebuild}
+		s.filterListsKeys = f.Keys != nil
+	}
+	return s
+}
+
+// validator is a store that can tell, without I/O, that it will never work.
+type validator interface{ Validate() error }
 
 // checklist collects what is wrong with a Config, so that New can say it all.
 type checklist []error
@@ -39,60 +83,65 @@ func (c *checklist) notNegativeOrOff(field string, n float64) {
 	c.need(n == Off || n >= 0 && !math.IsInf(n, 1), field, "must be Off, or finite and not negative")
 }
 
-func (cfg *Config[K, V]) validate() error {
+func (s *settings) validate() error {
 	var c checklist
-	c.need(cfg.Name != "" || cfg.Store == nil, "Name", "is required with a Store")
-	c.need(len(cfg.Name) <= 64 && strings.Trim(cfg.Name, nameCharacters) == "",
-		"Name", fmt.Sprintf("%.80q must match [A-Za-z0-9_.-]{1,64}", cfg.Name))
-	c.need(len(cfg.Version) <= maxVersionLen, "Version", fmt.Sprintf("must be at most %d bytes", maxVersionLen))
+	c.need(s.Name != "" || s.Store == nil, "Name", "is required with a Store")
+	c.need(len(s.Name) <= 64 && strings.Trim(s.Name, nameCharacters) == "",
+		"Name", fmt.Sprintf("%.80q must match [A-Za-z0-9_.-]{1,64}", s.Name))
+	c.need(len(s.Version) <= maxVersionLen, "Version", fmt.Sprintf("must be at most %d bytes", maxVersionLen))
 
-	c.need(!isNilPointer(cfg.Store), "Store", fmt.Sprintf("is a nil %T; leave the field out for a cache with no store", cfg.Store))
-	for i, err := range cfg.SharedErrors {
+	c.need(!isNilPointer(s.Store), "Store", fmt.Sprintf("is a nil %T; leave the field out for a cache with no store", s.Store))
+	for i, err := range s.SharedErrors {
 		field := fmt.Sprintf("SharedErrors[%d]", i)
 		if err == nil || isNilPointer(err) {
 			c.need(false, field, "is nil")
 			break
 		}
-		twin := slices.IndexFunc(cfg.SharedErrors[:i], func(e error) bool { return e.Error() == err.Error() && !errors.Is(e, err) })
+		twin := slices.IndexFunc(s.SharedErrors[:i], func(e error) bool { return e.Error() == err.Error() && !errors.Is(e, err) })
 		c.need(twin < 0, field, fmt.Sprintf("has the same text as SharedErrors[%d], so other instances could not tell them apart", twin))
 	}
 
-	c.need(cfg.TTL > 0, "TTL", "is required, and must be positive")
-	c.notNegative("StaleWhileRevalidate", int64(cfg.StaleWhileRevalidate))
-	c.notNegative("StaleIfError", int64(cfg.StaleIfError))
-	c.notNegativeOrOff("StaleWait", float64(cfg.StaleWait))
-	c.notNegativeOrOff("NotFoundTTL", float64(cfg.NotFoundTTL))
-	c.need(cfg.Jitter == Off || cfg.Jitter >= 0 && cfg.Jitter < 1, "Jitter", "must be Off, or from 0 to below 1")
-	c.notNegativeOrOff("Beta", cfg.Beta)
+	c.need(s.Lifetime.TTL > 0, "TTL", "is required, and must be positive")
+	c.notNegative("StaleWhileRevalidate", int64(s.Lifetime.StaleWhileRevalidate))
+	c.notNegative("StaleIfError", int64(s.Lifetime.StaleIfError))
+	c.notNegativeOrOff("StaleWait", float64(s.StaleWait))
+	c.notNegativeOrOff("NotFoundTTL", float64(s.NotFoundTTL))
+	c.need(s.Jitter == Off || s.Jitter >= 0 && s.Jitter < 1, "Jitter", "must be Off, or from 0 to below 1")
+	c.notNegativeOrOff("Beta", s.Beta)
 
-	c.notNegative("MaxEntries", int64(cfg.MaxEntries))
-	c.notNegative("MaxWeight", cfg.MaxWeight)
-	c.need(cfg.MaxWeight <= 0 || cfg.MaxEntries == 0, "MaxWeight", "cannot be set together with MaxEntries")
-	c.need(cfg.MaxWeight <= 0 || cfg.Weigh != nil, "MaxWeight", "needs Weigh")
-	c.need(cfg.Weigh == nil || cfg.MaxWeight != 0, "Weigh", "needs MaxWeight")
-	c.notNegativeOrOff("MaxLoads", float64(cfg.MaxLoads))
-	c.need(cfg.MaxBatch >= 0 && cfg.MaxBatch <= maxBatchLimit, "MaxBatch", fmt.Sprintf("must be from 1 to %d", maxBatchLimit))
+	c.notNegative("MaxEntries", int64(s.maxEntries))
+	c.notNegative("MaxWeight", s.MaxWeight)
+	c.need(s.MaxWeight <= 0 || s.maxEntries == 0, "MaxWeight", "cannot be set together with MaxEntries")
+	c.need(s.MaxWeight <= 0 || s.hasWeigh, "MaxWeight", "needs Weigh")
+	c.need(!s.hasWeigh || s.MaxWeight != 0, "Weigh", "needs MaxWeight")
+	c.notNegativeOrOff("MaxLoads", float64(s.MaxLoads))
+	c.need(s.MaxBatch >= 0 && s.MaxBatch <= maxBatchLimit, "MaxBatch", fmt.Sprintf("must be from 1 to %d", maxBatchLimit))
 
-	c.notNegativeOrOff("LocalTTL", float64(cfg.LocalTTL))
-	c.need(cfg.LeaseTTL == 0 || cfg.LeaseTTL >= time.Millisecond, "LeaseTTL", "must be at least 1ms")
-	c.notNegative("LoadTimeout", int64(cfg.LoadTimeout))
-	c.notNegative("MaxWait", int64(cfg.MaxWait))
-	c.notNegative("StoreTimeout", int64(cfg.StoreTimeout))
+	c.notNegativeOrOff("LocalTTL", float64(s.LocalTTL))
+	c.need(s.LeaseTTL == 0 || s.LeaseTTL >= time.Millisecond, "LeaseTTL", "must be at least 1ms")
+	c.notNegative("LoadTimeout", int64(s.LoadTimeout))
+	c.notNegative("MaxWait", int64(s.MaxWait))
+	c.notNegative("StoreTimeout", int64(s.StoreTimeout))
 	const fallbacks = "must be FallbackLoad, FallbackError or FallbackNotFound"
-	c.need(FallbackLoad <= cfg.OnWaitTimeout && cfg.OnWaitTimeout <= FallbackNotFound, "OnWaitTimeout", fallbacks)
-	c.need(FallbackLoad <= cfg.OnStoreDown && cfg.OnStoreDown <= FallbackNotFound, "OnStoreDown", fallbacks)
+	c.need(engine.FallbackLoad <= s.OnWaitTimeout && s.OnWaitTimeout <= engine.FallbackNotFound, "OnWaitTimeout", fallbacks)
+	c.need(engine.FallbackLoad <= s.OnStoreDown && s.OnStoreDown <= engine.FallbackNotFound, "OnStoreDown", fallbacks)
 
-	if r := cfg.RefreshAhead; r != nil {
-		c.need(cfg.Load != nil || cfg.LoadMany != nil, "RefreshAhead", "needs Load or LoadMany")
+	if r := s.Ahead; r != nil {
+		c.need(s.Load != nil || s.LoadMany != nil, "RefreshAhead", "needs Load or LoadMany")
 		c.notNegative("RefreshAhead.Before", int64(r.Before))
-		c.need(r.Before < cfg.TTL || cfg.TTL <= 0 || cfg.Lifetime != nil, "RefreshAhead.Before", "must be shorter than TTL")
+		c.need(r.Before < s.Lifetime.TTL || s.Lifetime.TTL <= 0 || s.hasLifetime, "RefreshAhead.Before", "must be shorter than TTL")
 		c.notNegative("RefreshAhead.MinReads", int64(r.MinReads))
 	}
-	if f := cfg.Filter; f != nil {
-		c.need(f.Keys != nil, "Filter.Keys", "is required")
+	if f := s.Filter; f != nil {
+		c.need(s.filterListsKeys, "Filter.Keys", "is required")
 		c.need(f.Capacity > 0 && f.Capacity <= maxFilterKeys, "Filter.Capacity", "is required: the number of keys to expect, below 2³¹")
 		c.need(f.FalsePositiveRate >= 0 && f.FalsePositiveRate < 1, "Filter.FalsePositiveRate", "must be from 0 to below 1")
 		c.notNegative("Filter.Rebuild", int64(f.Rebuild))
+	}
+	if store, ok := s.Store.(validator); ok && len(c) == 0 {
+		if err := store.Validate(); err != nil {
+			return fmt.Errorf("herdless: Config.Store: %w", err)
+		}
 	}
 	return errors.Join(c...)
 }
@@ -104,43 +153,45 @@ func isNilPointer(v any) bool {
 
 // setDefaults fills in a valid Config. LocalTTL stays zero, since its default
 // depends on whether notices are arriving.
-func (cfg *Config[K, V]) setDefaults() {
+func (s *settings) setDefaults() {
 	or := func(d *time.Duration, fallback time.Duration) { *d = min(cmp.Or(*d, fallback), payload.MaxDuration) }
-	or(&cfg.TTL, 0)
-	or(&cfg.LocalTTL, 0)
-	or(&cfg.StaleWait, 500*time.Millisecond)
-	or(&cfg.NotFoundTTL, min(cfg.TTL, 30*time.Second))
-	or(&cfg.LeaseTTL, 2*time.Second)
-	or(&cfg.LoadTimeout, 30*time.Second)
-	or(&cfg.MaxWait, cfg.LoadTimeout+2*cfg.LeaseTTL)
-	or(&cfg.StoreTimeout, 250*time.Millisecond)
-	cfg.LeaseTTL = cfg.LeaseTTL.Truncate(time.Microsecond)
+	or(&s.Lifetime.TTL, 0)
+	or(&s.LocalTTL, 0)
+	or(&s.StaleWait, 500*time.Millisecond)
+	or(&s.NotFoundTTL, min(s.Lifetime.TTL, 30*time.Second))
+	or(&s.LeaseTTL, 2*time.Second)
+	or(&s.LoadTimeout, 30*time.Second)
+	or(&s.MaxWait, s.LoadTimeout+2*s.LeaseTTL)
+	or(&s.StoreTimeout, 250*time.Millisecond)
+	s.NotFoundTTL = max(s.NotFoundTTL, 0)
+	s.LeaseTTL = s.LeaseTTL.Truncate(time.Microsecond)
 
-	cfg.Jitter = max(cmp.Or(cfg.Jitter, 0.1), 0)
-	cfg.Beta = max(cmp.Or(cfg.Beta, 1), 0)
-	cfg.MaxBatch = cmp.Or(cfg.MaxBatch, 500)
-	if cfg.MaxLoads = cmp.Or(cfg.MaxLoads, 256); cfg.MaxLoads == Off {
-		cfg.MaxLoads = math.MaxInt
+	s.Jitter = max(cmp.Or(s.Jitter, 0.1), 0)
+	s.Beta = max(cmp.Or(s.Beta, 1), 0)
+	s.MaxBatch = cmp.Or(s.MaxBatch, 500)
+	s.MaxLoads = cmp.Or(s.MaxLoads, 256)
+	if s.MaxLoads == Off {
+		s.MaxLoads = math.MaxInt
 	}
-	if cfg.MaxWeight == 0 {
-		cfg.MaxEntries = cmp.Or(cfg.MaxEntries, 100_000)
+	if s.MaxWeight == 0 {
+		s.maxEntries = cmp.Or(s.maxEntries, 100_000)
 	}
-	cfg.SharedErrors = slices.Clone(cfg.SharedErrors)
-	if cfg.NotFound == nil {
-		cfg.NotFound = ErrNotFound
+	s.SharedErrors = slices.Clone(s.SharedErrors)
+	if s.NotFound == nil {
+		s.NotFound = ErrNotFound
 	}
-	if cfg.Logger == nil {
-		cfg.Logger = slog.Default()
+	if s.Logger == nil {
+		s.Logger = slog.Default()
 	}
-	if cfg.RefreshAhead != nil {
-		r := *cfg.RefreshAhead
-		r.MinReads, r.Always = cmp.Or(r.MinReads, 2), slices.Clone(r.Always)
-		cfg.RefreshAhead = &r
+	if r := s.Ahead; r != nil {
+		r.MinReads = cmp.Or(r.MinReads, 2)
 	}
-	if cfg.Filter != nil {
-		f := *cfg.Filter
+	if f := s.Filter; f != nil {
 		f.FalsePositiveRate = cmp.Or(f.FalsePositiveRate, 0.01)
 		or(&f.Rebuild, 10*time.Minute)
-		cfg.Filter = &f
 	}
+}
+
+func (s *settings) limits() local.Limits {
+	return local.Limits{Entries: s.maxEntries, Weight: uint64(s.MaxWeight), Absences: max(cmp.Or(s.maxEntries, 100_000)/10, 16)}
 }

@@ -1,9 +1,10 @@
 package herdless
 
 import (
-	"cmp"
-	"slices"
 	"time"
+
+	"github.com/herdless/herdless/internal/engine"
+	"github.com/herdless/herdless/internal/flight"
 )
 
 // Stats is what one instance of a cache has done since New, and its state now.
@@ -34,7 +35,7 @@ type Stats struct {
 	Overloads    uint64 // flights that ended with ErrOverloaded
 	StoreErrors  uint64 // store calls that failed
 
-	Entries       int // in the local tier, expired ones included
+	Entries       int // in the local tier, stale ones included
 	ActiveFlights int
 	Waiters       int           // reads on those flights
 	OldestFlight  time.Duration // zero if there is none
@@ -90,70 +91,63 @@ const (
 
 // Stats returns the cache's counts. They are not all read at one instant.
 func (c *Cache[K, V]) Stats() Stats {
-	n := &c.stats
+	s := statsOf(c.engine)
+	s.Changed = samplerOf(c.types.cfg.Codec).Changed()
+	return s
+}
+
+func statsOf(e *engine.Engine) Stats {
+	n := e.Stats()
 	s := Stats{
-		LocalHits: c.local.Hits().Sum(), StoreHits: n.storeHits.Load(), Misses: n.misses.Load(),
-		StaleHits: n.staleHits.Sum(), Prevented: n.prevented.Sum(),
-		LoadTime: n.loadTime.snapshot(), WaitTime: n.waitTime.snapshot(),
-		Filtered: n.filtered.Load(), Takeovers: n.takeovers.Load(), Voided: n.voided.Load(),
-		Unshared: n.unshared.Load(), Fallbacks: n.fallbacks.Load(),
-		WaitTimeouts: n.waitTimeouts.Load(), Overloads: n.overloaded.Load(),
-		Entries: c.local.Len(), Queued: c.limiter.Queued(), Listening: c.listening.Load(),
+		LocalHits: n.LocalHits, StoreHits: n.StoreHits, Misses: n.Misses, StaleHits: n.StaleHits, Prevented: n.Prevented,
+		Loads: n.Loads, LoadTime: histogramOf(n.LoadTime), WaitTime: histogramOf(n.WaitTime),
+		Filtered: n.Filtered, Takeovers: n.Takeovers, Voided: n.Voided, Unshared: n.Unshared,
+		Fallbacks: n.Fallbacks, WaitTimeouts: n.WaitTimeouts, Overloads: n.Overloads,
+		Entries: n.Entries, ActiveFlights: n.ActiveFlights, Waiters: n.Waiters, OldestFlight: n.OldestFlight, Queued: n.Queued,
+		HasStore: n.HasStore, Listening: n.Listening, StoreDown: n.Store.Down, StoreErrors: n.Store.Errors, Unsent: n.Store.Unsent,
 	}
 	for i, cause := range causes {
 		for j, outcome := range outcomes {
-			count := n.ended[i][j].Load()
-			s.LoadCounts = append(s.LoadCounts, LoadCount{cause, outcome, count})
-			if outcome == OutcomeFailed || outcome == OutcomeTimedOut {
-				s.LoadErrors += count
-			}
+			s.LoadCounts = append(s.LoadCounts, LoadCount{cause, outcome, n.Ended[i][j]})
 		}
+		s.LoadErrors += n.Ended[i][engine.OutcomeFailed] + n.Ended[i][engine.OutcomeTimedOut]
 	}
-	s.Loads = n.loads.Load()
-	s.Changed = samplerOf(c.cfg.Codec).Changed()
-	if c.link != nil {
-		s.HasStore, s.StoreDown, s.StoreErrors, s.Unsent = true, c.link.Down(), c.link.Errors(), c.link.Unsent()
-	}
+	return s
+}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := c.local.Now()
-	for f := range c.allFlights() {
-		if f.kind != writing {
-			s.ActiveFlights++
-			s.Waiters += f.waiters
-			s.OldestFlight = max(s.OldestFlight, now-f.began)
+func histogramOf(h engine.Histogram) Histogram {
+	s := Histogram{Seconds: h.Seconds}
+	for i, count := range h.Counts {
+		s.Count += count
+		if i < len(engine.Bounds) {
+			s.Buckets = append(s.Buckets, Bucket{engine.Bounds[i], s.Count})
 		}
 	}
 	return s
 }
 
 // Flights returns up to n of the running flights, the oldest first.
-func (c *Cache[K, V]) Flights(n int) []Flight {
-	type running struct {
-		Flight
-		key K
-	}
-	var all []running
-	c.mu.Lock()
-	now := c.local.Now()
-	for f := range c.allFlights() {
-		if f.kind == writing {
-			continue
-		}
-		r := running{Flight{Cause: f.group.req.cause, Phase: f.phase, Waiters: f.waiters, Age: now - f.began}, f.key}
-		if f.phase == PhaseWaiting {
-			r.Holder = f.holder
-		}
-		all = append(all, r)
-	}
-	c.mu.Unlock()
+func (c *Cache[K, V]) Flights(n int) []Flight { return flightsOf(c.engine.Flights(n), c.types) }
 
-	slices.SortFunc(all, func(a, b running) int { return cmp.Compare(b.Age, a.Age) })
-	flights := make([]Flight, min(max(n, 0), len(all)))
-	for i := range flights {
-		flights[i] = all[i].Flight
-		flights[i].Key = c.keyText(all[i].key)
+func flightsOf(running []engine.FlightInfo, front engine.Frontend) []Flight {
+	flights := make([]Flight, len(running))
+	for i, f := range running {
+		flights[i] = Flight{
+			Key: front.Show(f.Key.Typed), Cause: causes[f.Cause], Phase: phaseOf(f.State), Holder: f.Holder, Waiters: f.Waiters, Age: f.Age,
+		}
 	}
 	return flights
+}
+
+func phaseOf(s flight.State) Phase {
+	switch {
+	case s == flight.Reading:
+		return PhaseReading
+	case s == flight.Waiting:
+		return PhaseWaiting
+	case s.InQueue():
+		return PhaseQueued
+	default:
+		return PhaseLoading
+	}
 }

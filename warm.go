@@ -1,23 +1,14 @@
 package herdless
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"iter"
-	"math"
-	"sync"
-	"time"
 
-	"github.com/herdless/herdless/internal/borrow"
+	"github.com/herdless/herdless/internal/engine"
+	"github.com/herdless/herdless/internal/local"
 )
 
-const (
-	maxWarmFailures = 1000
-
-	// warmLinger is how long a batch that is not full waits for more keys.
-	warmLinger = 50 * time.Millisecond
-)
+const maxWarmFailures = 1000
 
 // WarmOptions pace a call of Warm.
 type WarmOptions struct {
@@ -54,142 +45,54 @@ type WarmFailure struct {
 // A key's failure goes into the result and does not stop the rest. The error is
 // for a Warm that could not run to its end.
 func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K], opts WarmOptions) (WarmResult, error) {
-	req := c.request(ctx)
-	req.cause, req.batch, req.unprotected = CauseWarm, true, false
+	var stream iter.Seq[local.Key]
+	if keys != nil {
+		stream = func(yield func(local.Key) bool) {
+			keys(func(key K) bool { return yield(c.types.key(key)) })
+		}
+	}
+	return warm(ctx, c.engine, c.types, stream, opts)
+}
+
+func warm(ctx context.Context, e *engine.Engine, front engine.Frontend, keys iter.Seq[local.Key], opts WarmOptions) (WarmResult, error) {
+	var result WarmResult
+	err := e.Warm(ctx, keys, &engine.Warmer{Concurrency: opts.Concurrency, Rate: opts.Rate, Record: func(reads []engine.Read) {
+		for i := range reads {
+			result.add(&reads[i], front)
+		}
+		if opts.Progress != nil {
+			opts.Progress(result)
+		}
+	}})
+	return result, err
+}
+
+func (w *WarmResult) add(r *engine.Read, front engine.Frontend) {
 	switch {
-	case !c.canLoad(&req):
-		return WarmResult{}, c.cacheError(errors.New("Warm needs Config.Load or Config.LoadMany"))
-	case keys == nil:
-		return WarmResult{}, c.cacheError(errors.New("Warm needs keys"))
-	case opts.Concurrency < 0:
-		return WarmResult{}, c.cacheError(errors.New("WarmOptions.Concurrency must not be negative"))
-	case opts.Rate < 0 || math.IsNaN(opts.Rate):
-		return WarmResult{}, c.cacheError(errors.New("WarmOptions.Rate must not be negative"))
-	}
-	c.takeValues(&req)
-	var giveBack func()
-	req.ctx, giveBack = borrow.Context(ctx)
-	defer giveBack()
-	w := &warmer[K, V]{cache: c, req: req, opts: opts}
-	w.run(keys)
-	if c.closed.Load() {
-		return w.result, ErrClosed
-	}
-	return w.result, ctx.Err()
-}
-
-// warmer is one call of Warm.
-type warmer[K comparable, V any] struct {
-	cache *Cache[K, V]
-	req   request[K, V]
-	opts  WarmOptions
-
-	mu     sync.Mutex // guards result, and keeps calls of Progress apart
-	result WarmResult
-}
-
-// run ranges over the keys on the caller's goroutine, where a panic belongs.
-func (w *warmer[K, V]) run(keys iter.Seq[K]) {
-	stream, stopped := make(chan K), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		w.dispatch(stream)
-	}()
-	defer func() {
-		close(stream)
-		<-stopped
-	}()
-	for key := range keys {
-		select {
-		case stream <- w.cache.ownKey(key):
-		case <-stopped:
-			return
+	case !r.Served:
+		w.Failed++
+		if len(w.Failures) < maxWarmFailures {
+			w.Failures = append(w.Failures, WarmFailure{Key: front.Show(r.Key.Typed), Err: r.Err})
 		}
+	case r.Entry == nil:
+		w.Absent++
+	case r.Source == engine.FromOrigin:
+		w.Loaded++
+	default:
+		w.Cached++
 	}
 }
 
-// dispatch starts a goroutine for each batch, as the concurrency and rate allow.
-func (w *warmer[K, V]) dispatch(stream <-chan K) {
-	c := w.cache
-	size := c.batchSize(&w.req)
-	if w.opts.Rate > 0 { // a tenth of a second's worth, so that the ramp is smooth
-		size = int(max(min(float64(size), w.opts.Rate/10), 1))
+// HotKeys returns up to n keys, the most read on this instance first: the list
+// worth saving for Warm. Old reads fade. It visits every local entry.
+func (c *Cache[K, V]) HotKeys(n int) []K {
+	if n <= 0 {
+		return nil
 	}
-	var batches sync.WaitGroup
-	defer batches.Wait()
-	// More than fits in the queue for load slots would only overload it.
-	running := make(chan struct{}, min(cmp.Or(w.opts.Concurrency, 10), max(maxBatchLimit/size, 1)))
-	ctx, cancel := context.WithCancel(w.req.ctx)
-	defer cancel()
-	defer context.AfterFunc(c.closing, cancel)()
-
-	for next := c.local.Now(); ; {
-		batch := collect(ctx, stream, size)
-		select {
-		case running <- struct{}{}:
-		case <-ctx.Done():
-		}
-		if wait := next - c.local.Now(); wait > 0 && len(batch) > 0 {
-			select {
-			case <-time.After(wait):
-			case <-ctx.Done():
-			}
-		}
-		if len(batch) == 0 || ctx.Err() != nil || c.closed.Load() {
-			return
-		}
-		if w.opts.Rate > 0 {
-			// Timers are late, so a little credit is kept; a stall earns no burst.
-			next = max(next, c.local.Now()-10*time.Millisecond)
-			next += time.Duration(min(float64(len(batch))/w.opts.Rate*float64(time.Second), float64(never)))
-		}
-		batches.Go(func() {
-			defer func() { <-running }()
-			w.record(c.readMany(w.req, batch))
-		})
+	hottest := c.local.Hottest(n)
+	keys := make([]K, len(hottest))
+	for i, key := range hottest {
+		keys[i] = typed[K](key.Typed)
 	}
-}
-
-// collect returns the next keys: none at the end, and else from one to size.
-func collect[K any](ctx context.Context, stream <-chan K, size int) (batch []K) {
-	var linger <-chan time.Time
-	for len(batch) < size {
-		if len(batch) == 1 {
-			linger = time.After(warmLinger)
-		}
-		select {
-		case key, ok := <-stream:
-			if !ok {
-				return batch
-			}
-			batch = append(batch, key)
-		case <-linger:
-			return batch
-		case <-ctx.Done():
-			return nil
-		}
-	}
-	return batch
-}
-
-func (w *warmer[K, V]) record(reads []read[K, V]) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, r := range reads {
-		switch {
-		case !r.served:
-			if w.result.Failed++; len(w.result.Failures) < maxWarmFailures {
-				w.result.Failures = append(w.result.Failures, WarmFailure{Key: w.cache.keyText(r.key), Err: r.err})
-			}
-		case r.err != nil:
-			w.result.Absent++
-		case r.entry.Source == FromOrigin:
-			w.result.Loaded++
-		default:
-			w.result.Cached++
-		}
-	}
-	if w.opts.Progress != nil {
-		w.opts.Progress(w.result)
-	}
+	return keys
 }

@@ -9,7 +9,6 @@ import (
 	"text/tabwriter"
 
 	"github.com/herdless/herdless/internal/keys"
-	"github.com/herdless/herdless/internal/tags"
 )
 
 type inspectCmd struct {
@@ -41,7 +40,7 @@ func (c *inspectCmd) Run(ctx context.Context, out *streams) error {
 	if err != nil {
 		return err
 	}
-	marks, err := tags.Marks(conn.Link, tagsOf(snapshot.Record))
+	marks, err := conn.Marks(tagsOf(snapshot.Record))
 	if err != nil {
 		return err
 	}

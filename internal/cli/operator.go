@@ -15,8 +15,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/internal/keys"
-	"github.com/herdless/herdless/internal/link"
 	"github.com/herdless/herdless/internal/ratelog"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/redisstore"
@@ -35,7 +35,7 @@ var cacheName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
 
 // connection is an operator's way to one cache.
 type connection struct {
-	*link.Link
+	*coord.Link
 	kind    storeKind
 	backend backend
 }
@@ -64,7 +64,7 @@ func (f *operatorFlags) connect(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &connection{kind: l.kind, backend: s, Link: link.New(link.Config{
+	return &connection{kind: l.kind, backend: s, Link: coord.NewLink(coord.Config{
 		Store: timedStore{s, patience{f.Timeout, "--timeout", ctx.Done()}},
 		Cache: f.Name, Instance: "herdless-command",
 		Timeout: 2 * f.Timeout, // never reached: timedStore has the better message

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/herdless/herdless/internal/link"
+	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/store"
 )
 
@@ -15,7 +15,7 @@ import (
 func probe(ctx context.Context, s store.Store) error {
 	call, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	pin := store.Step{Op: store.Pin, Key: "probe", Token: link.NewToken(), TTL: time.Millisecond}
+	pin := store.Step{Op: store.Pin, Key: "probe", Token: coord.NewToken(), TTL: time.Millisecond}
 	if _, err := s.Apply(call, store.Batch{Cache: cacheName(), Steps: []store.Step{pin}}); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("herdless: %w", explain(err))
 	}

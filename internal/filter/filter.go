@@ -4,7 +4,6 @@ package filter
 import (
 	"context"
 	"encoding/binary"
-	"hash/maphash"
 	"iter"
 	"sync"
 	"time"
@@ -13,16 +12,16 @@ import (
 )
 
 // Filter is a Bloom filter of the keys that existed when it was last built,
-// with the keys that have been announced since.
+// with the keys that have been announced since. A key is given as its hash,
+// which need not be stable, as the filter never leaves the process.
 //
 // An announcement is remembered for at least as long as a build is used, so it
 // outlives every build that may have begun too early to see its key.
-type Filter[K comparable] struct {
+type Filter struct {
 	capacity uint
 	rate     float64
 	life     time.Duration
 	now      func() time.Duration
-	seed     maphash.Seed
 
 	mu        sync.RWMutex
 	built     generation    // since is when the build began
@@ -36,13 +35,13 @@ type generation struct {
 
 // New returns a filter that passes every key until it is built, and again once
 // its build is older than life.
-func New[K comparable](capacity int, rate float64, life time.Duration, now func() time.Duration) *Filter[K] {
-	return &Filter[K]{capacity: uint(capacity), rate: rate, life: life, now: now, seed: maphash.MakeSeed()}
+func New(capacity int, rate float64, life time.Duration, now func() time.Duration) *Filter {
+	return &Filter{capacity: uint(capacity), rate: rate, life: life, now: now}
 }
 
 // Build replaces the filter's keys, and returns how many there are. After an
 // error the last build stays.
-func (f *Filter[K]) Build(ctx context.Context, keys iter.Seq2[K, error]) (int, error) {
+func (f *Filter) Build(ctx context.Context, keys iter.Seq2[uint64, error]) (int, error) {
 	next, n := f.begin(), 0
 	for key, err := range keys {
 		if err != nil {
@@ -51,7 +50,7 @@ func (f *Filter[K]) Build(ctx context.Context, keys iter.Seq2[K, error]) (int, e
 		if ctx.Err() != nil {
 			break
 		}
-		next.keys.Add(f.digest(key))
+		next.keys.Add(bytesOf(key))
 		n++
 	}
 	if err := ctx.Err(); err != nil { // the keys may have stopped short without saying so
@@ -64,37 +63,33 @@ func (f *Filter[K]) Build(ctx context.Context, keys iter.Seq2[K, error]) (int, e
 }
 
 // Announce makes the filter pass a key that may have come to exist.
-func (f *Filter[K]) Announce(key K) {
+func (f *Filter) Announce(key uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if newer := f.announced[0]; newer.keys == nil || f.now() >= newer.since+f.life {
 		f.announced = [2]generation{f.begin(), newer}
 	}
-	f.announced[0].keys.Add(f.digest(key))
+	f.announced[0].keys.Add(bytesOf(key))
 }
 
 // Denies reports whether the key certainly does not exist.
-func (f *Filter[K]) Denies(key K) bool {
-	digest, now := f.digest(key), f.now()
+func (f *Filter) Denies(key uint64) bool {
+	hash, now := bytesOf(key), f.now()
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	if f.built.keys == nil || now >= f.built.since+f.life || f.built.keys.Test(digest) {
+	if f.built.keys == nil || now >= f.built.since+f.life || f.built.keys.Test(hash) {
 		return false
 	}
 	for _, g := range f.announced {
-		if g.keys != nil && now < g.since+2*f.life && g.keys.Test(digest) {
+		if g.keys != nil && now < g.since+2*f.life && g.keys.Test(hash) {
 			return false
 		}
 	}
 	return true
 }
 
-func (f *Filter[K]) begin() generation {
+func (f *Filter) begin() generation {
 	return generation{keys: bloom.NewWithEstimates(f.capacity, f.rate), since: f.now()}
 }
 
-// digest gives bytes for a key of any comparable type. The filter never leaves
-// the process, so they need not be stable.
-func (f *Filter[K]) digest(key K) []byte {
-	return binary.LittleEndian.AppendUint64(nil, maphash.Comparable(f.seed, key))
-}
+func bytesOf(key uint64) []byte { return binary.LittleEndian.AppendUint64(nil, key) }

@@ -1,4 +1,5 @@
-// Package limit caps how many loads run at once, and queues the rest by rank.
+// Package limit is the gate in front of the origin. It caps how many loads run at
+// once, and queues the rest by rank.
 package limit
 
 import (
@@ -23,7 +24,7 @@ const (
 // Limiter hands out slots.
 type Limiter struct {
 	mu     sync.Mutex // guards the limiter and all of its slots
-	free   int        // positive only while the queues are empty
+	free   int        // positive only while the queues are empty; negative after a hurried Resume
 	queues [ranks]list.List
 	queued int // keys in the queues
 }
@@ -36,30 +37,33 @@ type Slot struct {
 	yields  int // waits in progress, during which the slot is lent out
 
 	// While it is queued:
-	place *list.Element
-	rank  Rank
-	keys  int
-	ready chan struct{} // closed on leaving the queue
+	place   *list.Element
+	rank    Rank
+	keys    int
+	ready   func()        // called when its turn comes
+	resumed chan struct{} // closed when it leaves the queue, if Resume put it there
 }
 
 // New returns a limiter with that many slots.
 func New(slots int) *Limiter { return &Limiter{free: slots} }
 
-// Claim takes a slot for a load of that many keys. If none is free it returns a
-// channel too, which is closed when the slot is held. If the queue is full it
-// returns no slot.
-func (l *Limiter) Claim(rank Rank, keys int) (*Slot, <-chan struct{}) {
+// Claim asks for a slot for a load of that many keys, and reports whether it is
+// held at once. If not, the slot is queued, and ready is called when its turn
+// comes: under the limiter's lock, so it must not block. If the queue is full,
+// Claim returns no slot.
+func (l *Limiter) Claim(rank Rank, keys int, ready func()) (_ *Slot, held bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	room := MaxQueued
 	if rank == Background {
 		room /= 2
 	}
-	if l.free == 0 && l.queued+keys > room {
-		return nil, nil
+	if l.free <= 0 && l.queued+keys > room {
+		return nil, false
 	}
 	s := &Slot{limiter: l}
-	return s, s.take(rank, keys)
+	s.take(rank, keys, ready)
+	return s, s.held
 }
 
 // Queued returns how many keys are waiting for a slot.
@@ -90,16 +94,37 @@ func (s *Slot) Yield() {
 }
 
 // Resume ends a wait. After the loader's last wait it blocks until the slot is
-// held again, or released.
-func (s *Slot) Resume() {
-	var ready <-chan struct{}
-	s.limiter.mu.Lock()
-	if s.yields--; s.yields == 0 && !s.over {
-		ready = s.take(Nested, 0)
+// held again, or released. If hurry is closed first, the slot is taken although
+// none is free, and the next to come free makes up for it.
+func (s *Slot) Resume(hurry <-chan struct{}) {
+	l := s.limiter
+	l.mu.Lock()
+	s.yields--
+	if s.yields > 0 || s.over {
+		l.mu.Unlock()
+		return
 	}
-	s.limiter.mu.Unlock()
-	if ready != nil {
-		<-ready
+	resumed := make(chan struct{})
+	s.take(Nested, 0, nil)
+	queued := s.place != nil
+	if queued {
+		s.resumed = resumed
+	}
+	l.mu.Unlock()
+	if !queued {
+		return
+	}
+
+	select {
+	case <-resumed:
+	case <-hurry:
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if s.resumed == resumed {
+			s.leaveQueue()
+			s.held = true
+			l.free--
+		}
 	}
 }
 
@@ -111,23 +136,25 @@ func (s *Slot) Release() {
 	s.letGo()
 }
 
-func (s *Slot) take(rank Rank, keys int) <-chan struct{} {
+func (s *Slot) take(rank Rank, keys int, ready func()) {
 	l := s.limiter
 	if l.free > 0 {
 		l.free--
 		s.held = true
-		return nil
+		return
 	}
 	l.queued += keys
-	s.rank, s.keys, s.ready, s.place = rank, keys, make(chan struct{}), l.queues[rank].PushBack(s)
-	return s.ready
+	s.rank, s.keys, s.ready, s.place = rank, keys, ready, l.queues[rank].PushBack(s)
 }
 
 func (s *Slot) leaveQueue() {
 	s.limiter.queues[s.rank].Remove(s.place)
 	s.limiter.queued -= s.keys
 	s.place = nil
-	close(s.ready)
+	if s.resumed != nil {
+		close(s.resumed)
+		s.resumed = nil
+	}
 }
 
 func (s *Slot) letGo() {
@@ -139,13 +166,23 @@ func (s *Slot) letGo() {
 	}
 	s.held = false
 	l := s.limiter
-	for rank := ranks; rank > 0; rank-- {
-		if first := l.queues[rank-1].Front(); first != nil {
-			next := first.Value.(*Slot)
-			next.held = true
-			next.leaveQueue()
-			return
+	l.free++
+	if next := l.first(); next != nil && l.free > 0 {
+		l.free--
+		next.held = true
+		next.leaveQueue()
+		if next.ready != nil {
+			next.ready()
 		}
 	}
-	l.free++
+}
+
+// first returns the slot whose turn is next, if any.
+func (l *Limiter) first() *Slot {
+	for rank := ranks; rank > 0; rank-- {
+		if front := l.queues[rank-1].Front(); front != nil {
+			return front.Value.(*Slot)
+		}
+	}
+	return nil
 }

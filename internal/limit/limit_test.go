@@ -7,32 +7,33 @@ import (
 	"github.com/herdless/herdless/internal/limit"
 )
 
-func granted(ready <-chan struct{}) bool {
-	select {
-	case <-ready:
-		return true
-	default:
-		return ready == nil
-	}
+type claim struct {
+	*limit.Slot
+	held bool
+}
+
+func ask(l *limit.Limiter, rank limit.Rank, keys int) *claim {
+	c := new(claim)
+	c.Slot, c.held = l.Claim(rank, keys, func() { c.held = true })
+	return c
 }
 
 func TestSlotsGoByRankThenInTurn(t *testing.T) {
 	l := limit.New(1)
-	holder, _ := l.Claim(limit.Background, 1)
-	var slots []*limit.Slot
-	var ready []<-chan struct{}
+	holder := ask(l, limit.Background, 1)
+	var claims []*claim
 	for _, rank := range []limit.Rank{limit.Background, limit.Background, limit.Caller, limit.Caller, limit.Nested} {
-		s, r := l.Claim(rank, 1)
-		slots, ready = append(slots, s), append(ready, r)
+		claims = append(claims, ask(l, rank, 1))
 	}
-	slots[1].Promote(limit.Caller)
+	claims[1].Promote(limit.Caller)
 	for _, next := range []int{4, 2, 3, 1, 0} {
-		if granted(ready[next]) {
+		if claims[next].held {
 			t.Fatalf("claim %d was granted out of turn", next)
 		}
 		holder.Release()
 		holder.Release() // frees nothing more
-		if holder = slots[next]; !granted(ready[next]) {
+		holder = claims[next]
+		if !holder.held {
 			t.Fatalf("claim %d was not next", next)
 		}
 	}
@@ -40,36 +41,44 @@ func TestSlotsGoByRankThenInTurn(t *testing.T) {
 
 func TestBackgroundWorkCannotFillTheQueue(t *testing.T) {
 	l := limit.New(1)
-	l.Claim(limit.Caller, 1)
-	first, _ := l.Claim(limit.Background, limit.MaxQueued/2)
-	second, _ := l.Claim(limit.Background, 1)
-	third, _ := l.Claim(limit.Caller, limit.MaxQueued/2)
-	fourth, _ := l.Claim(limit.Caller, 1)
-	if first == nil || second != nil || third == nil || fourth != nil {
-		t.Fatalf("admitted: %v %v %v %v", first != nil, second != nil, third != nil, fourth != nil)
+	ask(l, limit.Caller, 1)
+	first, second := ask(l, limit.Background, limit.MaxQueued/2), ask(l, limit.Background, 1)
+	third, fourth := ask(l, limit.Caller, limit.MaxQueued/2), ask(l, limit.Caller, 1)
+	if first.Slot == nil || second.Slot != nil || third.Slot == nil || fourth.Slot != nil {
+		t.Fatalf("admitted: %v %v %v %v", first, second, third, fourth)
 	}
-	if first.Release(); l.Queued() != limit.MaxQueued/2 {
+	first.Release()
+	if l.Queued() != limit.MaxQueued/2 {
 		t.Errorf("%d keys are queued after a withdrawal", l.Queued())
 	}
 }
 
-func TestReleaseEndsAWaitToResume(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := limit.New(1)
-		outer, _ := l.Claim(limit.Caller, 1)
-		outer.Yield()
-		inner, ready := l.Claim(limit.Nested, 1)
-		resumed := make(chan struct{})
-		go func() { outer.Resume(); close(resumed) }()
-		if synctest.Wait(); !granted(ready) || granted(resumed) {
-			t.Fatal("the slot was not lent out")
-		}
-		outer.Release()
-		<-resumed
-		inner.Release()
-		_, first := l.Claim(limit.Caller, 1)
-		if _, second := l.Claim(limit.Caller, 1); !granted(first) || granted(second) {
-			t.Error("the limiter no longer has exactly one slot")
-		}
-	})
+func TestAWaitToResumeEndsWithoutLosingOrMakingASlot(t *testing.T) {
+	for _, hurried := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			l := limit.New(1)
+			outer := ask(l, limit.Caller, 1)
+			outer.Yield()
+			inner, later := ask(l, limit.Nested, 1), ask(l, limit.Caller, 1)
+			hurry, resumed := make(chan struct{}), false
+			go func() { outer.Resume(hurry); resumed = true }()
+			synctest.Wait()
+			if !inner.held || resumed {
+				t.Fatal("the slot was not lent out")
+			}
+			if hurried {
+				close(hurry)
+				synctest.Wait()
+			}
+			outer.Release()
+			synctest.Wait()
+			if !resumed || later.held {
+				t.Fatalf("resumed = %v, and a second slot is held = %v", resumed, later.held)
+			}
+			inner.Release()
+			if !later.held || ask(l, limit.Caller, 1).held {
+				t.Error("the limiter no longer has exactly one slot")
+			}
+		})
+	}
 }

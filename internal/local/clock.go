@@ -37,6 +37,9 @@ func (c *Clock) Now() Instant { return time.Since(c.origin) + time.Duration(c.sl
 // Awake reads the monotonic clock alone. It does not compare with Now.
 func (c *Clock) Awake() time.Duration { return time.Since(c.origin) }
 
+// Slept returns how far Now is ahead of Awake.
+func (c *Clock) Slept() time.Duration { return time.Duration(c.slept.Load()) }
+
 // CatchUp moves the clock on if the wall clock has leapt ahead of it since the
 // last call, and reports whether it did. Calls must not overlap.
 func (c *Clock) CatchUp() bool {

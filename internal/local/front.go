@@ -7,17 +7,17 @@ import (
 
 // front is a lossy table of pointers to entries. Losing a pointer costs one
 // slower read, so nothing here needs a lock.
-type front[K comparable, V any] struct {
-	table atomic.Pointer[[]bucket[K, V]]
+type front struct {
+	table atomic.Pointer[[]bucket]
 	most  int // entries that the table will ever be sized for
 }
 
 // bucket is one cache line. Byte i of prints is a part of the hash of the key
 // in slot i, so that a read seldom touches an entry that is not its own. It is
 // only a hint: racing writers may leave a slot with the wrong one.
-type bucket[K comparable, V any] struct {
+type bucket struct {
 	prints atomic.Uint64
-	slots  [7]atomic.Pointer[Entry[K, V]]
+	slots  [7]atomic.Pointer[Entry]
 }
 
 const (
@@ -28,26 +28,25 @@ const (
 	eachSlot = 0x00_01_01_01_01_01_01_01
 )
 
-func (f *front[K, V]) locate(hash uint64) (b *bucket[K, V], fingerprint uint64) {
+func (f *front) locate(hash uint64) (b *bucket, fingerprint uint64) {
 	buckets := *f.table.Load()
 	i, _ := bits.Mul64(hash, uint64(len(buckets)))
 	return &buckets[i], hash & 0xff
 }
 
-func (f *front[K, V]) get(hash uint64, key K) *Entry[K, V] {
+// candidates returns the bucket of a hash, and a set of its slots that includes
+// every one with that hash's fingerprint: bit 8i+7 stands for slot i.
+func (f *front) candidates(hash uint64) (*bucket, uint64) {
 	b, fingerprint := f.locate(hash)
-	// This sets the top bit of each byte that matches, and of a few others.
 	diff := b.prints.Load() ^ fingerprint*eachSlot
-	for found := (diff - eachSlot) &^ diff & (eachSlot << 7); found != 0; found &= found - 1 {
-		if e := b.slots[bits.TrailingZeros64(found)/8].Load(); e != nil && e.Key == key {
-			return e
-		}
-	}
-	return nil
+	return b, (diff - eachSlot) &^ diff & (eachSlot << 7)
 }
 
+// first returns the entry in the first of a set of slots.
+func (b *bucket) first(slots uint64) *Entry { return b.slots[bits.TrailingZeros64(slots)/8].Load() }
+
 // put gives e a free slot, or that of the least read of its rivals.
-func (f *front[K, V]) put(hash uint64, e *Entry[K, V]) {
+func (f *front) put(hash uint64, e *Entry) {
 	b, fingerprint := f.locate(hash)
 	i := b.vacancy()
 	b.slots[i].Store(e)
@@ -57,7 +56,7 @@ func (f *front[K, V]) put(hash uint64, e *Entry[K, V]) {
 	}
 }
 
-func (b *bucket[K, V]) vacancy() (slot int) {
+func (b *bucket) vacancy() (slot int) {
 	for i := range b.slots {
 		if b.slots[i].Load() == nil {
 			return i
@@ -73,7 +72,7 @@ func (b *bucket[K, V]) vacancy() (slot int) {
 }
 
 // remove ignores the hints, so that no retired entry stays behind a wrong one.
-func (f *front[K, V]) remove(hash uint64, e *Entry[K, V]) {
+func (f *front) remove(hash uint64, e *Entry) {
 	b, _ := f.locate(hash)
 	for i := range b.slots {
 		if b.slots[i].Load() == e {
@@ -83,9 +82,9 @@ func (f *front[K, V]) remove(hash uint64, e *Entry[K, V]) {
 }
 
 // resize makes room for that many entries. A grown table starts empty.
-func (f *front[K, V]) resize(entries int) {
+func (f *front) resize(entries int) {
 	if t := f.table.Load(); t == nil || len(*t) < min(entries, f.most)/perBucket {
-		buckets := make([]bucket[K, V], max(min(2*entries, f.most)/perBucket, minBuckets))
+		buckets := make([]bucket, max(min(2*entries, f.most)/perBucket, minBuckets))
 		f.table.Store(&buckets)
 	}
 }

@@ -24,12 +24,12 @@ func fade(reads float64, age time.Duration) float64 {
 
 // Heat returns how often the key has been read. Reads fade once the entry that
 // answered them has expired.
-func (e *Entry[K, V]) Heat(now Instant) float64 {
+func (e *Entry) Heat(now Instant) float64 {
 	return fade(float64(e.history)+float64(e.reads.Load()), now-e.Expires)
 }
 
 // inherit carries the read counts over from the entry that e replaces.
-func (e *Entry[K, V]) inherit(old *Entry[K, V]) {
+func (e *Entry) inherit(old *Entry) {
 	if e.ID == old.ID && e.Loaded == old.Loaded { // the same load, on new terms
 		e.reads.Store(old.reads.Load())
 		e.history = old.history
@@ -38,13 +38,13 @@ func (e *Entry[K, V]) inherit(old *Entry[K, V]) {
 	e.setHistory(fade(float64(old.history), e.Loaded-old.Loaded) + fade(float64(old.Reads()), e.Loaded-old.Expires))
 }
 
-func (e *Entry[K, V]) setHistory(reads float64) { e.history = uint32(min(reads, maxReads) + 0.5) }
+func (e *Entry) setHistory(reads float64) { e.history = uint32(min(reads, maxReads) + 0.5) }
 
 // departed keeps the heat of popular keys that were evicted or invalidated. A
 // key that was read once never enters, so no scan can push one out.
-type departed[K comparable] struct {
+type departed struct {
 	mu    sync.Mutex // taken under otter's locks; nothing is taken under it
-	heats map[K]heatAt
+	heats map[Key]heatAt
 	floor heatAt // of the coldest key that was kept when it was last full
 }
 
@@ -55,19 +55,20 @@ type heatAt struct {
 
 func (h heatAt) by(now Instant) float64 { return fade(h.heat, now-h.at) }
 
-func (d *departed[K]) add(key K, heat float64, now Instant) {
+func (d *departed) add(key Key, heat float64, now Instant) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if heat <= d.floor.by(now) {
 		return
 	}
 	if d.heats == nil {
-		d.heats = map[K]heatAt{}
+		d.heats = map[Key]heatAt{}
 	}
-	if d.heats[key] = (heatAt{heat, now}); len(d.heats) < 2*maxDeparted {
+	d.heats[key] = heatAt{heat, now}
+	if len(d.heats) < 2*maxDeparted {
 		return
 	}
-	top := ranking[K]{n: maxDeparted}
+	top := ranking{n: maxDeparted}
 	for key, h := range d.heats {
 		top.offer(key, h.by(now))
 	}
@@ -80,7 +81,7 @@ func (d *departed[K]) add(key K, heat float64, now Instant) {
 }
 
 // take returns a key's heat, and forgets it.
-func (d *departed[K]) take(key K, now Instant) float64 {
+func (d *departed) take(key Key, now Instant) float64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	h, ok := d.heats[key]
@@ -92,27 +93,28 @@ func (d *departed[K]) take(key K, now Instant) float64 {
 }
 
 // ranking finds the n hottest of the keys offered, in O(n) space.
-type ranking[K comparable] struct {
+type ranking struct {
 	n     int
-	keys  []ranked[K]
+	keys  []ranked
 	floor float64 // no key at or below it is among them
 }
 
-type ranked[K comparable] struct {
-	key  K
+type ranked struct {
+	key  Key
 	heat float64
 }
 
-func (r *ranking[K]) offer(key K, heat float64) {
+func (r *ranking) offer(key Key, heat float64) {
 	if heat > r.floor {
-		if r.keys = append(r.keys, ranked[K]{key, heat}); len(r.keys)/2 > r.n {
-			r.trim()
-		}
+		r.keys = append(r.keys, ranked{key, heat})
+	}
+	if len(r.keys)/2 > r.n {
+		r.trim()
 	}
 }
 
-func (r *ranking[K]) trim() {
-	slices.SortFunc(r.keys, func(a, b ranked[K]) int { return cmp.Compare(b.heat, a.heat) })
+func (r *ranking) trim() {
+	slices.SortFunc(r.keys, func(a, b ranked) int { return cmp.Compare(b.heat, a.heat) })
 	if len(r.keys) >= r.n {
 		r.keys, r.floor = r.keys[:r.n], r.keys[r.n-1].heat
 	}
@@ -120,13 +122,15 @@ func (r *ranking[K]) trim() {
 
 // Hottest returns the n most read keys that have, or had, a value; the most
 // read first. It visits every entry.
-func (t *Tier[K, V]) Hottest(n int) []K {
+func (t *Tier) Hottest(n int) []Key {
 	if n <= 0 {
 		return nil
 	}
-	top, now := ranking[K]{n: n}, t.Now()
-	for _, e := range t.values.all() {
-		top.offer(e.Key, e.Heat(now))
+	top, now := ranking{n: n}, t.Now()
+	for hash, e := range t.values.all() {
+		if heat := e.Heat(now); heat > top.floor {
+			top.offer(Key{t.types.key(e), hash}, heat)
+		}
 	}
 	t.departed.mu.Lock()
 	for key, h := range t.departed.heats {
@@ -136,7 +140,7 @@ func (t *Tier[K, V]) Hottest(n int) []K {
 	top.trim()
 
 	// A key that departed meanwhile has been offered twice.
-	keys, seen := make([]K, 0, len(top.keys)), make(map[K]bool, len(top.keys))
+	keys, seen := make([]Key, 0, len(top.keys)), make(map[Key]bool, len(top.keys))
 	for _, r := range top.keys {
 		if !seen[r.key] {
 			keys, seen[r.key] = append(keys, r.key), true

@@ -20,7 +20,7 @@ const (
 	// Each eviction has otter hear of this many more. So it knows the most when
 	// it has the most to decide, and the cost stays small beside that of the misses.
 	readsPerEviction = 16
-	maxOwedReads     = 1024
+	maxExtraReads    = 1024
 
 	maxReads = 1 << 30
 )
@@ -37,29 +37,29 @@ func sample(n uint64, had uint32) (reads uint32) {
 
 // Count records one read of an entry that did not come from Hit, and returns
 // the number of its reads.
-func (t *Tier[K, V]) Count(e *Entry[K, V]) int { return int(t.count(e, 1)) }
+func (t *Tier) Count(hash uint64, e *Entry) int { return int(t.count(hash, e, 1)) }
 
-func (t *Tier[K, V]) count(e *Entry[K, V], reads uint32) uint32 {
+func (t *Tier) count(hash uint64, e *Entry, reads uint32) uint32 {
 	n := e.reads.Add(reads)
 	if n > maxReads {
 		e.reads.Store(maxReads)
 	}
 	// The first read is the one that stored the entry, which otter has seen.
-	if n == 1 || n > forwardedReads && n%forwardRate >= reads && !t.owed.take() {
+	if n == 1 || n > forwardedReads && n%forwardRate >= reads && !t.extra.take() {
 		return n
 	}
-	t.home(e).touch(t.hash(e.Key))
+	t.home(e).touch(hash)
 	return n
 }
 
-// owedReads is how many reads otter is to hear of beyond its sample. Races may
+// extraReads is how many reads otter is to hear of beyond its sample. Races may
 // leave it a little outside its bounds.
-type owedReads struct{ n atomic.Int32 }
+type extraReads struct{ n atomic.Int32 }
 
-func (o *owedReads) add() {
-	if o.n.Load() < maxOwedReads {
+func (o *extraReads) add() {
+	if o.n.Load() < maxExtraReads {
 		o.n.Add(readsPerEviction)
 	}
 }
 
-func (o *owedReads) take() bool { return o.n.Load() > 0 && o.n.Add(-1) >= 0 }
+func (o *extraReads) take() bool { return o.n.Load() > 0 && o.n.Add(-1) >= 0 }

@@ -7,14 +7,14 @@
 //
 //  1. An entry is retired, for good, before the call that removes or replaces
 //     it returns. A pointer left in the table is then harmless.
-//  2. [Tier.Hit] returns only an entry that is armed in the current epoch.
+//  2. [Hit] returns only an entry that is armed in the current epoch.
 //     Whatever affects many entries at once starts a new epoch, and so costs
 //     the same for any number of them.
-//  3. [Tier.Arm] is given the epoch that was read before the entry was judged,
-//     so a judgement never outlives the epoch that it was made in.
+//  3. [Tier.EnableFastPath] arms an entry for the epoch that was read before the
+//     entry was judged, so a judgement never outlives the epoch that it was made in.
 //
 // Reads may run concurrently with anything. The caller serialises the methods
-// that change the tier: Put, Remove, Advance, Doubt and Clear.
+// that change the tier: Put, Remove, RequireRecheck and Clear.
 package local
 
 import (
@@ -24,22 +24,24 @@ import (
 )
 
 // Tier is a local tier.
-type Tier[K comparable, V any] struct {
+type Tier struct {
 	epoch atomic.Uint64 // as an entry's state when it is armed in this epoch
 	seed  maphash.Seed
-	front front[K, V]
+	front front
 	Clock
 
 	// Entries last valid in an epoch before these are gone, or need a check.
 	cleared, doubted atomic.Uint64
 
-	values storage[K, V]
+	types  types
+	values storage
 	// Absences have room of their own, so no flood of them can evict a value.
-	absences  storage[K, V]
+	absences  storage
 	anyAbsent atomic.Bool // one has been stored; until then a miss need not look
 
-	departed departed[K]
-	owed     owedReads
+	expiries calendar
+	departed departed
+	extra    extraReads
 	hits     Counter
 }
 
@@ -50,12 +52,8 @@ type Limits struct {
 	Absences int
 }
 
-// Epoch numbers the periods between events that affect many entries.
-type Epoch = uint64
-
-// New returns an empty tier. It starts no goroutine.
-func New[K comparable, V any](limits Limits) *Tier[K, V] {
-	t := &Tier[K, V]{seed: maphash.MakeSeed()}
+func newTier(types types, limits Limits) *Tier {
+	t := &Tier{seed: maphash.MakeSeed(), types: types}
 	t.start()
 	t.front.most = min(cmp.Or(limits.Entries, maxInFront), maxInFront)
 	t.front.resize(0)
@@ -65,160 +63,147 @@ func New[K comparable, V any](limits Limits) *Tier[K, V] {
 	return t
 }
 
-func (t *Tier[K, V]) hash(key K) uint64 { return maphash.Comparable(t.seed, key) }
-
 func armed(epoch Epoch) uint64 { return epoch<<1 | 1 }
 
-// Hit returns the key's entry if a read has nothing to do but return it, and
-// counts the read. Otherwise it returns nil.
-func (t *Tier[K, V]) Hit(key K) *Entry[K, V] {
-	now := t.Now() // first, as reading the clock waits for every load before it
-	hash := t.hash(key)
-	e := t.front.get(hash, key)
-	if e == nil {
-		if e = t.values.get(hash, key); e == nil {
-			return nil
-		}
-		t.front.put(hash, e)
-	}
-	if now >= e.Quiet || e.state.Load() != t.epoch.Load() {
-		return nil
-	}
-	if reads := sample(t.hits.Add(), e.reads.Load()); reads > 0 {
-		t.count(e, reads)
-	}
-	return e
-}
-
-// Standing is what the events since an entry was stored have left of it.
+// Standing is what the tier knew of an entry when it was looked up.
 type Standing struct {
-	Epoch   Epoch // the epoch in which this was found
-	Doubted bool  // the store must vouch for the entry before it is trusted
+	Epoch   Epoch // the epoch then
+	ValidIn Epoch // the last in which the entry was known to be valid
 }
 
 // Lookup returns the key's entry, whatever its age, or nil if there is none or
 // it has been invalidated. It does not count as a read.
-func (t *Tier[K, V]) Lookup(key K) (*Entry[K, V], Standing) {
-	epoch, hash := t.Epoch(), t.hash(key)
-	e := t.front.get(hash, key)
-	if e == nil || e.state.Load() == 0 {
-		if e = t.stored(hash, key); e == nil {
-			return nil, Standing{Epoch: epoch}
-		}
+func (t *Tier) Lookup(key Key) (*Entry, Standing) {
+	e, standing := t.lookup(key.Hash)
+	if e != nil && !t.types.has(e, key.Typed) {
+		return nil, Standing{Epoch: standing.Epoch}
 	}
-	if !t.valid(e) {
-		return nil, Standing{Epoch: epoch}
-	}
-	return e, Standing{Epoch: epoch, Doubted: t.Doubts(e.state.Load() >> 1)}
+	return e, standing
 }
 
-func (t *Tier[K, V]) stored(hash uint64, key K) *Entry[K, V] {
-	e := t.values.get(hash, key)
+func (t *Tier) lookup(hash uint64) (*Entry, Standing) {
+	standing := Standing{Epoch: t.Epoch()}
+	e := t.stored(hash)
+	if e == nil {
+		return nil, standing
+	}
+	standing.ValidIn = e.state.Load() >> 1
+	if !t.valid(e) {
+		return nil, standing
+	}
+	return e, standing
+}
+
+// stored returns the entry with that hash. It is in only one of the storages.
+func (t *Tier) stored(hash uint64) *Entry {
+	e := t.values.get(hash)
 	if e == nil && t.anyAbsent.Load() {
-		return t.absences.get(hash, key)
+		return t.absences.get(hash)
 	}
 	return e
 }
 
-func (t *Tier[K, V]) home(e *Entry[K, V]) storage[K, V] {
+func (t *Tier) home(e *Entry) storage {
 	if e.Absent {
 		return t.absences
 	}
 	return t.values
 }
 
-func (t *Tier[K, V]) valid(e *Entry[K, V]) bool {
+func (t *Tier) valid(e *Entry) bool {
 	state := e.state.Load()
 	return state != 0 && state>>1 >= t.cleared.Load() && !e.Revoked()
 }
 
-// ValidIn returns the last epoch in which an entry was known to be valid, or 1.
-func (t *Tier[K, V]) ValidIn(e *Entry[K, V]) Epoch { return max(e.state.Load()>>1, 1) }
-
-// Arm lets Hit return an entry that Lookup returned with this standing.
-func (t *Tier[K, V]) Arm(e *Entry[K, V], s Standing) {
-	if state := e.state.Load(); !s.Doubted && state != 0 && state < armed(s.Epoch) {
+// EnableFastPath lets Hit return an entry that Lookup returned with this
+// standing, unless the store has to confirm it first.
+func (t *Tier) EnableFastPath(e *Entry, s Standing) {
+	if state := e.state.Load(); state>>1 >= max(t.Doubted(), 1) && state < armed(s.Epoch) {
 		e.state.CompareAndSwap(state, armed(s.Epoch))
 	}
 }
 
 // Put stores a new entry, known to be valid in the given epoch, in place of
 // the key's old one. The key's read counts carry over.
-func (t *Tier[K, V]) Put(e *Entry[K, V], valid Epoch) {
+func (t *Tier) Put(key Key, e *Entry, valid Epoch) {
 	e.state.Store(valid << 1)
 	if e.Absent {
 		t.anyAbsent.Store(true)
 	}
-	hash := t.hash(e.Key)
-	if old := t.stored(hash, e.Key); old != nil {
+	old := t.stored(key.Hash)
+	if old != nil && t.types.has(old, key.Typed) {
 		e.inherit(old)
-		if old.Absent != e.Absent {
-			t.home(old).drop(hash, old)
-		}
 	}
-	if heat := t.departed.take(e.Key, t.Now()); heat > 0 {
+	if old != nil && old.Absent != e.Absent {
+		t.home(old).drop(key.Hash, old)
+	}
+	if heat := t.departed.take(key, t.Now()); heat > 0 {
 		e.setHistory(heat)
 	}
-	t.home(e).put(hash, e)
+	t.home(e).put(key.Hash, e)
+	t.expiries.add(key.Hash, e.Until())
 	t.front.resize(t.values.size())
 }
 
 // Remove drops the key's entry.
-func (t *Tier[K, V]) Remove(key K) {
-	hash := t.hash(key)
-	if e := t.stored(hash, key); e != nil {
-		t.home(e).drop(hash, e)
+func (t *Tier) Remove(key Key) {
+	if e := t.stored(key.Hash); e != nil && t.types.has(e, key.Typed) {
+		t.home(e).drop(key.Hash, e)
 	}
 }
 
-func (t *Tier[K, V]) retire(hash uint64, e *Entry[K, V], why departure) {
+func (t *Tier) retire(hash uint64, e *Entry, why departure) {
 	e.state.Store(0)
 	t.front.remove(hash, e)
 	if why == evicted {
-		t.owed.add()
+		t.extra.add()
 	}
 	if why != replaced && !e.Absent && e.reads.Load()+e.history > 1 {
 		now := t.Now()
-		t.departed.add(e.Key, e.Heat(now), now)
+		t.departed.add(t.KeyOf(hash, e), e.Heat(now), now)
 	}
 }
 
+// KeyOf returns the key of an entry.
+func (t *Tier) KeyOf(hash uint64, e *Entry) Key { return Key{t.types.key(e), hash} }
+
+// ValueOf returns a pointer to the value of an entry, which must not be changed.
+func (t *Tier) ValueOf(e *Entry) any { return t.types.value(e) }
+
+// Blank returns an entry with the key, and the zero value.
+func (t *Tier) Blank(key Key) *Entry { return t.types.blank(key.Typed) }
+
+// Clone returns an entry with the same content that is in no tier.
+func (t *Tier) Clone(e *Entry) *Entry {
+	c := t.types.sameContent(e)
+	c.Times, c.Terms, c.ID, c.Weight = e.Times, e.Terms, e.ID, e.Weight
+	return c
+}
+
 // Epoch returns the current epoch.
-func (t *Tier[K, V]) Epoch() Epoch { return t.epoch.Load() >> 1 }
+func (t *Tier) Epoch() Epoch { return t.epoch.Load() >> 1 }
 
-// Advance starts a new epoch, in which each entry is judged anew.
-func (t *Tier[K, V]) Advance() { t.epoch.Add(2) }
+// Advance starts a new epoch, in which each entry is judged anew, and returns it.
+func (t *Tier) Advance() Epoch { return t.epoch.Add(2) >> 1 }
 
-// Doubt starts a new epoch, in which no earlier entry is trusted.
-func (t *Tier[K, V]) Doubt() {
+// RequireRecheck starts a new epoch, in which no earlier entry is trusted.
+func (t *Tier) RequireRecheck() {
 	t.doubted.Store(t.Epoch() + 1)
 	t.Advance()
 }
 
-// Doubts reports whether Doubt has been called since that epoch began.
-func (t *Tier[K, V]) Doubts(e Epoch) bool { return e < t.doubted.Load() }
+// Doubted returns the epoch that the last RequireRecheck began.
+func (t *Tier) Doubted() Epoch { return t.doubted.Load() }
 
 // Clear starts a new epoch, in which every earlier entry is gone. Their memory
 // is freed by Sweep, or by eviction.
-func (t *Tier[K, V]) Clear() {
+func (t *Tier) Clear() {
 	t.cleared.Store(t.Epoch() + 1)
 	t.Advance()
 }
 
-// Sweep frees the entries that have been invalidated. It visits every entry,
-// and may run concurrently with anything.
-func (t *Tier[K, V]) Sweep() {
-	for _, s := range [...]storage[K, V]{t.values, t.absences} {
-		for hash, e := range s.all() {
-			if !t.valid(e) {
-				s.drop(hash, e)
-			}
-		}
-	}
-}
-
 // Len returns about how many entries the tier holds.
-func (t *Tier[K, V]) Len() int { return t.values.size() + t.absences.size() }
+func (t *Tier) Len() int { return t.values.size() + t.absences.size() }
 
 // Hits returns the counter that Hit adds to.
-func (t *Tier[K, V]) Hits() *Counter { return &t.hits }
+func (t *Tier) Hits() *Counter { return &t.hits }

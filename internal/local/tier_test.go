@@ -9,37 +9,53 @@ import (
 	"time"
 )
 
-func put(t *Tier[int, int64], key int, value int64) *Entry[int, int64] {
-	e := &Entry[int, int64]{Key: key, Value: value, Quiet: time.Hour, Terms: &Terms{}}
-	e.Expires, e.Loaded = time.Hour, Instant(value)
-	t.Put(e, t.Epoch())
+type intEntry = Typed[int, int64]
+
+func keyOf(t *Tier, key int) Key { return Key{key, Hash(t, key)} }
+
+func newEntry(key int, value int64) *Entry {
+	e := NewEntry(key, value)
+	e.FastUntil, e.Terms, e.Expires, e.Loaded = time.Hour, &Terms{}, time.Hour, Instant(value)
+	return e
+}
+
+func put(t *Tier, key int, value int64) *Entry {
+	e := newEntry(key, value)
+	t.Put(keyOf(t, key), e, t.Epoch())
 	return e
 }
 
 // read is what the cache does: a hit, or else a judgement that arms the entry.
-func read(t *Tier[int, int64], key int) *Entry[int, int64] {
-	if e := t.Hit(key); e != nil {
+func read(t *Tier, key int) *intEntry {
+	if e := Hit[int, int64](t, key); e != nil {
 		return e
 	}
-	e, standing := t.Lookup(key)
-	if e == nil || standing.Doubted {
+	e, standing := t.Lookup(keyOf(t, key))
+	if e == nil || standing.ValidIn < t.Doubted() {
 		return nil
 	}
-	t.Count(e)
-	t.Arm(e, standing)
-	return e
+	t.Count(Hash(t, key), e)
+	t.EnableFastPath(e, standing)
+	return As[int, int64](e)
 }
 
-func newTier(entries int) *Tier[int, int64] {
-	return New[int, int64](Limits{Entries: entries, Absences: 16})
+func inFront(t *Tier, key int) bool {
+	for b, slots := t.front.candidates(Hash(t, key)); slots != 0; slots &= slots - 1 {
+		if e := b.first(slots); e != nil && As[int, int64](e).Key == key {
+			return true
+		}
+	}
+	return false
 }
+
+func intTier(entries int) *Tier { return New[int, int64](Limits{Entries: entries, Absences: 16}) }
 
 func TestHitNeedsAnArmedQuietEntryOfThisEpoch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tier := newTier(10)
+		tier := intTier(10)
 		expect := func(when string, hit bool) {
 			t.Helper()
-			if got := tier.Hit(1) != nil; got != hit {
+			if got := Hit[int, int64](tier, 1) != nil; got != hit {
 				t.Errorf("%s: hit = %v", when, got)
 			}
 		}
@@ -48,9 +64,9 @@ func TestHitNeedsAnArmedQuietEntryOfThisEpoch(t *testing.T) {
 		read(tier, 1)
 		expect("armed", true)
 
-		e, judged := tier.Lookup(1)
+		e, judged := tier.Lookup(keyOf(tier, 1))
 		tier.Advance()
-		tier.Arm(e, judged)
+		tier.EnableFastPath(e, judged)
 		expect("armed on a judgement of the last epoch", false)
 		read(tier, 1)
 		expect("armed again", true)
@@ -60,14 +76,14 @@ func TestHitNeedsAnArmedQuietEntryOfThisEpoch(t *testing.T) {
 }
 
 func TestNoReadSeesAValueOlderThanTheLastChange(t *testing.T) {
-	for name, retire := range map[string]func(*Tier[int, int64]){
-		"Put":    func(*Tier[int, int64]) {},
-		"Remove": func(t *Tier[int, int64]) { t.Remove(0) },
-		"Doubt":  (*Tier[int, int64]).Doubt,
-		"Clear":  func(t *Tier[int, int64]) { t.Clear(); t.Sweep() },
+	for name, retire := range map[string]func(*Tier){
+		"Put":    func(*Tier) {},
+		"Remove": func(t *Tier) { t.Remove(keyOf(t, 0)) },
+		"Doubt":  (*Tier).RequireRecheck,
+		"Clear":  func(t *Tier) { t.Clear(); t.Sweep() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			tier := newTier(200)
+			tier := intTier(200)
 			var floor atomic.Int64 // no value below it may be seen any more
 			var stop atomic.Bool
 			var readers sync.WaitGroup
@@ -97,7 +113,7 @@ func TestNoReadSeesAValueOlderThanTheLastChange(t *testing.T) {
 }
 
 func TestEvictedEntriesLeaveTheFrontTable(t *testing.T) {
-	tier := newTier(100)
+	tier := intTier(100)
 	for key := range 5000 {
 		put(tier, key, 0)
 		read(tier, key)
@@ -105,7 +121,7 @@ func TestEvictedEntriesLeaveTheFrontTable(t *testing.T) {
 	}
 	found := 0
 	for key := range 5000 {
-		if tier.front.get(tier.hash(key), key) != nil {
+		if inFront(tier, key) {
 			found++
 		}
 	}
@@ -115,8 +131,8 @@ func TestEvictedEntriesLeaveTheFrontTable(t *testing.T) {
 }
 
 func TestSampledCountsAreClose(t *testing.T) {
-	tier := newTier(100)
-	entries := []*Entry[int, int64]{put(tier, 0, 0), put(tier, 1, 0)}
+	tier := intTier(100)
+	entries := []*Entry{put(tier, 0, 0), put(tier, 1, 0)}
 	for i := range 200_000 {
 		read(tier, i%2) // in step with any period that sampling might have
 	}
@@ -129,7 +145,7 @@ func TestSampledCountsAreClose(t *testing.T) {
 
 func TestHeatOutlivesTheEntryInBoundedMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tier := newTier(10)
+		tier := intTier(10)
 		for key := range 3 * maxDeparted {
 			put(tier, key, 0)
 			reads := 2
@@ -139,10 +155,10 @@ func TestHeatOutlivesTheEntryInBoundedMemory(t *testing.T) {
 			for range reads {
 				read(tier, key)
 			}
-			tier.Remove(key)
+			tier.Remove(keyOf(tier, key))
 		}
 		put(tier, 1, 1)
-		if got := tier.Hottest(3); !slices.Equal(got, []int{0, 1, 2}) || len(tier.departed.heats) > 2*maxDeparted {
+		if got := tier.Hottest(3); !slices.Equal(got, []Key{keyOf(tier, 0), keyOf(tier, 1), keyOf(tier, 2)}) || len(tier.departed.heats) > 2*maxDeparted {
 			t.Errorf("hottest %v, %d remembered", got, len(tier.departed.heats))
 		}
 	})
@@ -161,7 +177,7 @@ func TestClockCountsSleepButNotAdjustments(t *testing.T) {
 
 func TestFrontTableHoldsNearlyEveryEntryOfAFullTier(t *testing.T) {
 	const entries = 10_000
-	tier := newTier(entries)
+	tier := intTier(entries)
 	for key := range entries {
 		put(tier, key, 0)
 	}
@@ -170,7 +186,7 @@ func TestFrontTableHoldsNearlyEveryEntryOfAFullTier(t *testing.T) {
 	}
 	found := 0
 	for key := range entries {
-		if e := tier.front.get(tier.hash(key), key); e != nil && e.Key == key {
+		if inFront(tier, key) {
 			found++
 		}
 	}
@@ -180,15 +196,15 @@ func TestFrontTableHoldsNearlyEveryEntryOfAFullTier(t *testing.T) {
 }
 
 func TestRetiredEntryLeavesASlotWithTheWrongFingerprint(t *testing.T) {
-	tier := newTier(10)
+	tier := intTier(10)
 	put(tier, 1, 1)
 	read(tier, 1)
-	b, _ := tier.front.locate(tier.hash(1))
+	b, _ := tier.front.locate(Hash(tier, 1))
 	b.prints.Store(^b.prints.Load()) // as racing writers can leave it
 	if e := read(tier, 1); e == nil || e.Value != 1 {
 		t.Fatalf("read %v", e)
 	}
-	tier.Remove(1)
+	tier.Remove(keyOf(tier, 1))
 	for i := range b.slots {
 		if b.slots[i].Load() != nil {
 			t.Errorf("slot %d still holds the entry", i)
@@ -197,39 +213,60 @@ func TestRetiredEntryLeavesASlotWithTheWrongFingerprint(t *testing.T) {
 }
 
 func TestKeysWithOneHashNeverShareAnEntry(t *testing.T) {
-	tier := newTier(10)
-	first, hash := put(tier, 1, 1), tier.hash(1)
+	tier := intTier(10)
+	first, hash := put(tier, 1, 1), Hash(tier, 1)
 	read(tier, 1)
 	read(tier, 1)
-	rival := &Entry[int, int64]{Key: 2, Value: 2, Quiet: time.Hour, Terms: &Terms{}}
+	rival := newEntry(2, 2)
 	rival.state.Store(armed(tier.Epoch()))
 	tier.values.put(hash, rival)
 	tier.front.put(hash, rival)
 	if e := read(tier, 1); e != nil || first.state.Load() != 0 {
 		t.Errorf("read %v, and the evicted entry's state is %d", e, first.state.Load())
 	}
-	if tier.Remove(1); tier.values.get(hash, 2) != rival {
+	if tier.Remove(keyOf(tier, 1)); tier.values.get(hash) != rival {
 		t.Error("removing one key removed the other")
 	}
 }
 
 func TestOnlyEvictionsBuyOtterMoreReads(t *testing.T) {
-	tier := newTier(100)
+	tier := intTier(100)
 	for key := range 100 {
 		put(tier, key, 0)
 		put(tier, key, 1)
 	}
-	if tier.owed.take() {
+	if tier.extra.take() {
 		t.Error("reads are owed before any eviction")
 	}
 	for key := range 1000 {
 		put(tier, 100+key, 0)
 	}
 	owed := 0
-	for tier.owed.take() {
+	for tier.extra.take() {
 		owed++
 	}
-	if owed != maxOwedReads {
-		t.Errorf("%d reads are owed, want %d", owed, maxOwedReads)
+	if owed != maxExtraReads {
+		t.Errorf("%d reads are owed, want %d", owed, maxExtraReads)
 	}
+}
+
+func TestEntriesAreFreedWhenTheirLastWindowEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tier := intTier(100)
+		for range 5000 { // each listing but the last is of an entry that has gone
+			put(tier, 0, 0)
+		}
+		longer := newEntry(1, 0)
+		longer.Terms = &Terms{StaleIfError: time.Hour}
+		put(tier, 1, 0)
+		tier.Put(keyOf(tier, 1), longer, tier.Epoch())
+
+		for _, want := range []int{2, 1, 0} {
+			tier.FreeExpired()
+			if tier.Len() != want || tier.expiries.size != want {
+				t.Errorf("%d entries and %d listings at %v, want %d", tier.Len(), tier.expiries.size, tier.Now(), want)
+			}
+			time.Sleep(time.Hour + time.Second)
+		}
+	})
 }

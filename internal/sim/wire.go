@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/internal/keys"
-	"github.com/herdless/herdless/internal/link"
 	"github.com/herdless/herdless/store"
 )
 
@@ -102,7 +102,7 @@ func carry[R any](ctx context.Context, w *wire, arrive func() (R, error)) (reply
 			time.Sleep(delay)
 			_, _ = arrive()
 		})
-		if <-ctx.Done(); errors.Is(context.Cause(ctx), link.ErrStalled) {
+		if <-ctx.Done(); errors.Is(context.Cause(ctx), coord.ErrStalled) {
 			time.Sleep(storeTimeout / 8)
 		}
 		return reply, ctx.Err()

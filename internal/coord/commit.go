@@ -1,0 +1,192 @@
+package coord
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/store"
+)
+
+// ErrTooLarge says that the store would not take a result for its size.
+var ErrTooLarge = errors.New("it is over the store's size limit")
+
+// Result is how a load ended, as the store is to keep it.
+type Result struct {
+	Lease *Lease // nil for Write
+	Kind  payload.Kind
+	Ended time.Time // the end of the load, on the monotonic clock
+	Delta time.Duration
+	payload.Lifetime
+	Tags []string
+	Body []byte // of a value
+
+	Note      payload.Note // of a failure; its Holder is filled in
+	Failures  int
+	Permanent bool
+}
+
+// Receipt says what the store made of a result.
+type Receipt struct {
+	// Status is Done; or Lost if the lease or a tag was invalidated during the
+	// load; or zero if there is no store to put an order on writes.
+	Status store.Status
+	ID     store.Token
+
+	// To fit the store's limit, these were left out. With no tags, no
+	// invalidation could find the result, so it was given no lifetime either.
+	WithoutBody, WithoutTags bool
+}
+
+// Commit implements [Coordinator]. The leases are those of one Acquire.
+func (f *Fleet) Commit(results []Result) ([]Receipt, error) {
+	marks, err := results[0].Lease.tags.finish(f.Link, f.tagLives(results))
+	if err != nil {
+		return nil, err
+	}
+	receipts, open := make([]Receipt, len(results)), make([]int, len(results))
+	for i := range open {
+		open[i] = i
+	}
+	for len(open) > 0 {
+		steps := make([]store.Step, len(open))
+		for n, i := range open {
+			steps[n] = f.commitStep(&results[i], marks)
+		}
+		answers, err := f.Apply(steps)
+		if err != nil {
+			return nil, err
+		}
+		again := open[:0]
+		for n, i := range open {
+			r, receipt := &results[i], &receipts[i]
+			switch status := answers[n].Status; {
+			case status == store.Done && steps[n].Op == store.Commit:
+				receipt.Status, receipt.ID = store.Done, steps[n].Token
+			case status != store.TooLarge:
+				receipt.Status = store.Lost
+			case r.shrink(receipt):
+				again = append(again, i)
+			default:
+				return nil, ErrTooLarge
+			}
+		}
+		open = again
+	}
+	return receipts, nil
+}
+
+// shrink leaves out what it can of a result, and reports whether there was anything.
+func (r *Result) shrink(receipt *Receipt) bool {
+	switch {
+	case r.Kind == payload.Present:
+		r.Kind, r.Body, receipt.WithoutBody = payload.Unshared, nil, true
+	case len(r.Tags) == 0:
+		return false
+	case r.isNote():
+		r.Tags = nil
+	default:
+		r.Tags, r.Lifetime, receipt.WithoutTags = nil, payload.Lifetime{}, true
+	}
+	return true
+}
+
+func (r *Result) isNote() bool { return r.Kind == payload.Failed || r.Kind == payload.Abandoned }
+
+// tagLives returns how long the record of each of the results' tags must last.
+func (f *Fleet) tagLives(results []Result) (lives map[string]time.Duration) {
+	for i := range results {
+		for _, name := range results[i].Tags {
+			if lives == nil {
+				lives = map[string]time.Duration{}
+			}
+			lives[name] = max(lives[name], f.storeLife(results[i].Lifetime)+time.Minute)
+		}
+	}
+	return lives
+}
+
+// commitStep returns the step that ends a result's lease: a Release if one of
+// its tags has been invalidated.
+func (f *Fleet) commitStep(r *Result, marks map[string]store.Token) store.Step {
+	l := r.Lease
+	p := payload.Payload{
+		Kind: r.Kind, Delta: r.Delta, Lifetime: r.Lifetime, Body: r.Body, Failures: r.Failures, Permanent: r.Permanent,
+		// Dating the result here means that a slow commit cannot extend its life.
+		Loaded: f.Clock.Now(l.granted).Add(-time.Since(r.Ended)).Truncate(time.Microsecond),
+	}
+	for _, name := range r.Tags {
+		if marks[name] == 0 {
+			return store.Step{Op: store.Release, Key: l.name, Token: l.Lease.Token}
+		}
+		p.Tags = append(p.Tags, payload.Tag{Name: name, Mark: marks[name]})
+	}
+
+	var v store.Value
+	if r.isNote() {
+		// A value errs on the old side. A failure must not, or a slow reply to the
+		// claim would use up its backoff.
+		p.Loaded = p.Loaded.Add(l.trip).Truncate(time.Microsecond)
+		r.Note.Holder = f.Instance
+		p.Body = r.Note.Encode()
+		v.Slot, v.Until = f.slots.Note, p.Loaded.Add(f.storeLife(r.Lifetime)+flight.FailureMemory)
+		if r.Permanent { // for as long as there is a value to forbid
+			v.Until = later(v.Until, l.record.history.resultUntil)
+		}
+	} else {
+		// It outlasts the note, or the failures that it ends would count again.
+		v.Slot, v.Until = l.record.Slot, later(p.Loaded.Add(f.storeLife(r.Lifetime)), l.record.NoteUntil)
+	}
+	v.Expires, v.Data = p.Expires(), p.Encode()
+	return store.Step{Op: store.Commit, Key: l.name, Token: l.Lease.Token, Value: v}
+}
+
+// storeLife returns how long the store keeps a result: at least until a waiter
+// that missed the notice has polled.
+func (f *Fleet) storeLife(life payload.Lifetime) time.Duration {
+	return (max(life.Total(), 2*time.Second+2*f.Timeout) + time.Microsecond - 1).Truncate(time.Microsecond)
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// Write implements [Coordinator]. It seizes the lease and commits under it. Were
+// it one step, a Write that timed out could land after a later invalidation.
+// After an error, the key is deleted as soon as the store allows.
+func (f *Fleet) Write(ctx context.Context, key string, result Result) (Receipt, error) {
+	name := keys.Entry(key)
+	receipt, err := f.write(ctx, name, result)
+	if err != nil {
+		f.enqueue(name)
+	}
+	return receipt, err
+}
+
+func (f *Fleet) write(ctx context.Context, name string, result Result) (Receipt, error) {
+	seize := store.Step{Op: store.Seize, Key: name, Token: f.newLeaseToken(), TTL: f.terms.LeaseTTL, Announce: f.Announce}
+	seized, err := f.ApplyContext(ctx, []store.Step{seize})
+	if err != nil {
+		return Receipt{}, err
+	}
+	result.Lease = &Lease{
+		Lease: flight.Lease{Token: seize.Token}, name: name, granted: f.Clock.Grant(seized[0].Now),
+		record: &Record{View: payload.View{Slot: f.slots.Main}},
+	}
+	watch, err := f.watchTags(result.Tags, false, store.LeaseGrace)
+	if err != nil {
+		return Receipt{}, err
+	}
+	result.Lease.tags = &watch
+	receipts, err := f.Commit([]Result{result})
+	if err != nil {
+		return Receipt{}, err
+	}
+	return receipts[0], nil
+}

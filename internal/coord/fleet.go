@@ -1,0 +1,62 @@
+package coord
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/store"
+)
+
+// Terms are the settings of a cache that its records depend on.
+type Terms struct {
+	Version               string
+	LeaseTTL, LoadTimeout time.Duration
+	ValueTags             bool // a loaded value may bring tags that were not known before
+}
+
+// Fleet coordinates the instances that share a store.
+type Fleet struct {
+	*Link
+	terms       Terms
+	slots       payload.Slots
+	unsubscribe func() // set by Subscribe, if the store sends notices
+}
+
+var _ Coordinator = (*Fleet)(nil)
+
+// NewFleet returns the coordinator of one instance.
+func NewFleet(cfg Config, terms Terms) *Fleet {
+	return &Fleet{Link: NewLink(cfg), terms: terms, slots: payload.SlotsOf(terms.Version)}
+}
+
+// Subscribe implements [Coordinator].
+func (f *Fleet) Subscribe(receive func(store.Notice)) {
+	notifier, ok := f.Store.(store.Notifier)
+	if !ok {
+		return
+	}
+	heard := make(chan struct{})
+	first := sync.OnceFunc(func() { close(heard) })
+	f.unsubscribe = notifier.Subscribe(f.Cache, func(n store.Notice) {
+		if n.From != f.Instance { // or it has been acted on here already
+			receive(n)
+		}
+		first()
+	})
+	timeout := time.NewTimer(f.Timeout)
+	defer timeout.Stop()
+	select {
+	case <-heard:
+	case <-timeout.C:
+	}
+}
+
+// Close implements [Coordinator].
+func (f *Fleet) Close(ctx context.Context) error {
+	if f.unsubscribe != nil {
+		f.unsubscribe()
+	}
+	return f.Link.Close(ctx)
+}

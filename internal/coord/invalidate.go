@@ -1,0 +1,180 @@
+package coord
+
+// Sending invalidations, and replaying those that did not get through.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/store"
+)
+
+// Invalidate takes a Delete or an Expire step on each of these entries or
+// tags. If that fails, they are deleted as soon as the store allows.
+func (l *Link) Invalidate(ctx context.Context, op store.Op, records []string) error {
+	records = slices.Compact(slices.Sorted(slices.Values(records)))
+	done := 0
+	_, err := inChunks(ctx, l, records, func(ctx context.Context, part []string) ([]store.Result, error) {
+		if l.Down() {
+			return nil, errDown
+		}
+		err := l.invalidate(ctx, op, part)
+		if err == nil {
+			done += len(part)
+		}
+		return nil, err
+	})
+	if err != nil {
+		l.enqueue(records[done:]...)
+	}
+	return err
+}
+
+func (l *Link) invalidate(ctx context.Context, op store.Op, records []string) error {
+	steps, tagged := make([]store.Step, len(records)), false
+	for i, name := range records {
+		steps[i] = store.Step{Op: op, Key: name}
+		if _, isTag := keys.AsTag(name); isTag {
+			tagged = true
+		} else {
+			steps[i].Announce = l.Announce
+		}
+	}
+	if tagged { // the tick must come first; see tagWatch
+		if err := l.tick(ctx); err != nil {
+			return err
+		}
+	}
+	_, err := l.apply(ctx, steps)
+	return err
+}
+
+func (l *Link) tick(ctx context.Context) error {
+	_, err := l.apply(ctx, []store.Step{{Op: store.Tick, Key: keys.Counter, Token: NewToken(), TTL: counterLife}})
+	if err != nil && ctx.Err() == nil {
+		// A full store refuses the tick. Deleting the counter has the same effect
+		// on running loads, and needs no room.
+		_, err = l.apply(ctx, []store.Step{{Op: store.Delete, Key: keys.Counter}})
+	}
+	return err
+}
+
+// Clear deletes every record of the cache. If it is interrupted, it goes on from
+// there as soon as the store allows.
+func (l *Link) Clear(ctx context.Context) error {
+	cursor, err := "", errDown
+	if !l.Down() {
+		cursor, err = l.sweep(ctx, "")
+	}
+	if err != nil {
+		l.changeOutbox(func(o *outbox) { o.addClear(cursor) })
+		l.Log.Log(slog.LevelWarn, "herdless: a Clear was interrupted, and goes on in the background", slog.Any("error", err))
+	}
+	return err
+}
+
+// sweep runs a Clear from the cursor on. With an error, it returns the cursor of
+// the page that failed.
+func (l *Link) sweep(ctx context.Context, cursor string) (string, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return cursor, err
+		}
+		page, cancel := context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
+		next, err := l.Store.Clear(page, store.Sweep{Cache: l.Cache, From: l.Instance, Cursor: cursor})
+		err = l.observe(page, writes, keys.Counter, err)
+		cancel()
+		if err != nil || next == "" {
+			return cursor, err
+		}
+		cursor = next
+	}
+}
+
+// enqueue has these records deleted as soon as the store allows.
+func (l *Link) enqueue(records ...string) {
+	l.changeOutbox(func(o *outbox) { o.add(records) })
+}
+
+func (l *Link) changeOutbox(change func(*outbox)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(&l.outbox)
+	l.unsent.Store(l.outbox.size() > 0)
+	if l.outbox.size() > 0 {
+		l.startRecovery()
+	}
+}
+
+// replayFirst replays the invalidations of these records, so that nothing is
+// read from them, or committed to them, that should have been removed.
+func (l *Link) replayFirst(ctx context.Context, records []string, toRead bool) error {
+	l.mu.Lock()
+	due, serial := l.outbox.due(records, toRead), l.outbox.serial
+	l.mu.Unlock()
+	return l.delete(ctx, due, serial)
+}
+
+// replay replays all that was in the outbox when it began. Single records go
+// first, as a Clear may take long.
+func (l *Link) replay(ctx context.Context) error {
+	l.mu.Lock()
+	records, serial, clear := l.outbox.all(), l.outbox.serial, l.outbox.clear
+	l.mu.Unlock()
+
+	_, err := inChunks(ctx, l, records, func(ctx context.Context, part []string) ([]store.Result, error) {
+		return nil, l.delete(ctx, part, serial)
+	})
+	if err != nil || clear.serial == 0 {
+		return err
+	}
+	cursor, err := l.sweep(ctx, clear.cursor)
+	r := answered
+	switch {
+	case errors.Is(err, errTimeout):
+		r = silent
+	case err != nil:
+		r = refused
+	}
+	l.changeOutbox(func(o *outbox) { o.swept(clear, cursor, r) })
+	return err
+}
+
+func (l *Link) delete(ctx context.Context, records []string, asOf uint64) error {
+	if len(records) == 0 {
+		return nil
+	}
+	if err := l.invalidate(ctx, store.Delete, records); err != nil {
+		return err
+	}
+	l.changeOutbox(func(o *outbox) { o.deleted(records, asOf) })
+	return nil
+}
+
+// Close stops the recovery, tries the outbox once more, and reports what is
+// still in it.
+func (l *Link) Close(ctx context.Context) error {
+	l.mu.Lock()
+	l.cancel()
+	l.mu.Unlock()
+	l.recovery.Wait()
+
+	err := l.replay(ctx)
+	if err == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch n := len(l.outbox.records); {
+	case l.outbox.clear.serial == 0:
+		return fmt.Errorf("%d invalidations were never sent: %w", n, err)
+	case n == 0:
+		return fmt.Errorf("a Clear was never sent in full: %w", err)
+	default:
+		return fmt.Errorf("a Clear and %d invalidations were never sent in full: %w", n, err)
+	}
+}

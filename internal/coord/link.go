@@ -1,0 +1,136 @@
+package coord
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/herdless/herdless/internal/clock"
+	"github.com/herdless/herdless/internal/ratelog"
+	"github.com/herdless/herdless/store"
+)
+
+var errDown = errors.New("it failed several calls in a row")
+
+// Config describes a link.
+type Config struct {
+	Store    store.Store
+	Cache    string
+	Instance string
+	Timeout  time.Duration
+	Announce time.Duration // how long a deleted key stays announced
+	Log      *ratelog.Logger
+}
+
+// Link is a store as one cache on one instance sees it.
+type Link struct {
+	Config
+	Clock *clock.Follower // of the store
+
+	window atomic.Pointer[window]
+	errors atomic.Uint64
+
+	ctx      context.Context // ends with Close, and with it the recovery
+	cancel   context.CancelFunc
+	recovery sync.WaitGroup
+
+	mu         sync.Mutex
+	breaker    breaker
+	outbox     outbox
+	suspect    string // the key of the last failure, which is the one to probe
+	recovering bool   // the recovery's goroutine is running
+
+	// These mirror the breaker and the outbox, so that a healthy call takes no lock.
+	down, troubled, unsent atomic.Bool
+}
+
+// NewLink returns a link. It starts no goroutine while the store is healthy.
+func NewLink(cfg Config) *Link {
+	l := &Link{Config: cfg}
+	l.Clock = clock.NewFollower(l.askClock)
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	return l
+}
+
+// NewToken returns a random token that is not zero.
+func NewToken() store.Token { return store.Token(max(rand.Uint64(), 1)) }
+
+// Down reports whether the breaker is open.
+func (l *Link) Down() bool { return l.down.Load() }
+
+// Health returns the link's state.
+func (l *Link) Health() Health {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return Health{Down: l.breaker.open, Errors: l.errors.Load(), Unsent: l.outbox.size()}
+}
+
+// Read reads records, after replaying their unsent invalidations.
+func (l *Link) Read(records []string) ([]store.Snapshot, error) {
+	return bothTries(l, records, func(ctx context.Context, records []string) ([]store.Snapshot, error) {
+		if l.Down() {
+			return nil, errDown
+		}
+		if l.unsent.Load() {
+			if err := l.replayFirst(ctx, records, true); err != nil {
+				return nil, err
+			}
+		}
+		return l.read(ctx, records)
+	})
+}
+
+// Apply takes steps that grant no lease, after replaying the unsent
+// invalidations of their records.
+func (l *Link) Apply(steps []store.Step) ([]store.Result, error) {
+	return bothTries(l, steps, l.admitAndApply)
+}
+
+// ApplyContext is one try at any steps, for a caller who may give up.
+func (l *Link) ApplyContext(ctx context.Context, steps []store.Step) ([]store.Result, error) {
+	return inChunks(ctx, l, steps, l.admitAndApply)
+}
+
+func (l *Link) admitAndApply(ctx context.Context, steps []store.Step) ([]store.Result, error) {
+	if l.Down() {
+		return nil, errDown
+	}
+	if l.unsent.Load() {
+		records := make([]string, len(steps))
+		for i, step := range steps {
+			records[i] = step.Key
+		}
+		if err := l.replayFirst(ctx, records, false); err != nil {
+			return nil, err
+		}
+	}
+	return l.apply(ctx, steps)
+}
+
+func (l *Link) read(ctx context.Context, keys []string) ([]store.Snapshot, error) {
+	sent := time.Now()
+	snapshots, err := l.Store.Read(ctx, store.Query{Cache: l.Cache, Keys: keys})
+	if err == nil && len(snapshots) != len(keys) {
+		err = fmt.Errorf("it returned %d records for %d keys", len(snapshots), len(keys))
+	}
+	if err == nil {
+		l.follow(ctx, sent, len(keys), func(i int) (string, time.Time) { return keys[i], snapshots[i].Now })
+	}
+	return snapshots, l.observe(ctx, reads, keys[0], err)
+}
+
+func (l *Link) apply(ctx context.Context, steps []store.Step) ([]store.Result, error) {
+	sent := time.Now()
+	results, err := l.Store.Apply(ctx, store.Batch{Cache: l.Cache, From: l.Instance, Steps: steps})
+	if err == nil && len(results) != len(steps) {
+		err = fmt.Errorf("it returned %d results for %d steps", len(results), len(steps))
+	}
+	if err == nil {
+		l.follow(ctx, sent, len(steps), func(i int) (string, time.Time) { return steps[i].Key, results[i].Now })
+	}
+	return results, l.observe(ctx, writes, steps[0].Key, err)
+}

@@ -1,0 +1,160 @@
+package coord
+
+import (
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless/internal/clock"
+	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/store"
+)
+
+// Query asks for the record of one key.
+type Query struct {
+	Key     string
+	Earlier *Record // the same flight's last read, if any
+	Copy    Copy
+}
+
+// Copy describes the instance's local copy, whose age it knows by its own clock.
+type Copy struct {
+	ID              store.Token // zero if there is none, or it is of no stored value
+	Age, SinceCheck time.Duration
+}
+
+// Acceptor is the program that is to use the records of one Read.
+type Acceptor interface {
+	Accept(query int, result *payload.Stored) error
+	Skipped(query int, why error)
+}
+
+// Record is one key's record at one moment. It never changes.
+type Record struct {
+	payload.View
+	Summary flight.Record
+
+	Holder    string       // of the lease, if there is one
+	OwnLease  bool         // that is this instance
+	Failure   payload.Note // the body of the note, unless an Expire has ended it
+	Failures  int          // in a row, likewise
+	Permanent bool         // the last of them forbids stale values
+	Blamed    bool         // the note says that this instance is at fault
+
+	// The lease has lapsed, but the store cannot see that as its clock was set back.
+	overdue bool
+	// What the flight's reads have in common.
+	history history
+}
+
+type history struct {
+	began       time.Time     // when its first read was sent
+	first       []store.Token // the values then; any other is one that it has waited for
+	resultUntil time.Time     // when the store forgets the last result that it saw
+	watch       clock.LeaseWatch
+}
+
+// Read implements [Coordinator]. It reads the records of their tags too.
+func (f *Fleet) Read(queries []Query, accept Acceptor) ([]Record, error) {
+	names := make([]string, len(queries))
+	for i, q := range queries {
+		names[i] = keys.Entry(q.Key)
+	}
+	reading := clock.Reading{Sent: time.Now()}
+	snapshots, err := f.Link.Read(names)
+	if err != nil {
+		return nil, err
+	}
+	reading.Received = time.Now()
+
+	records, reader := make([]Record, len(queries)), &reader{accept: accept}
+	var tags []string
+	for i := range records {
+		reader.query = i
+		view := f.slots.View(snapshots[i].Record, reader)
+		records[i].View = view
+		tags = append(append(tags, view.Result.TagNames()...), view.Note.TagNames()...)
+	}
+	marks, err := f.Marks(tags)
+	if err != nil {
+		return nil, err
+	}
+	for i := range records {
+		reading.Store = snapshots[i].Now
+		records[i].Revoke(marks)
+		f.complete(&records[i], &queries[i], &snapshots[i], reading)
+	}
+	return records, nil
+}
+
+type reader struct {
+	accept Acceptor
+	query  int
+}
+
+func (r *reader) Accept(s *payload.Stored) error { return r.accept.Accept(r.query, s) }
+func (r *reader) Skipped(why error)              { r.accept.Skipped(r.query, why) }
+
+// complete fills in all of a record but its view.
+func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.Reading) {
+	if q.Earlier != nil {
+		r.history = q.Earlier.history
+	} else {
+		r.history.began = reading.Sent
+		for _, v := range s.Values {
+			r.history.first = append(r.history.first, v.ID)
+		}
+	}
+	deadline := r.history.watch.Deadline(s.Lease, reading, f.terms.LeaseTTL)
+	r.overdue = deadline.Before(s.Lease.Deadline) && !deadline.After(s.Now)
+	r.Holder, r.OwnLease = s.Lease.Holder, s.Lease.Holder == f.Instance
+	r.Summary = flight.Record{
+		Shared: true, Repeat: q.Earlier != nil, Now: s.Now, Newest: s.Newest(),
+		Result:    f.date(r, r.Result, q, reading),
+		Note:      f.date(r, r.Note, q, reading),
+		Garbled:   r.Garbled != 0 && r.awaited(r.Garbled),
+		Announced: !s.Announced.IsZero(),
+		Lease:     flight.Lease{Token: s.Lease.Token, Deadline: deadline},
+	}
+	if r.Result != nil {
+		r.history.resultUntil = r.Result.Until
+	}
+	if r.Note == nil {
+		return
+	}
+	r.Permanent = r.Note.Permanent
+	if !r.Note.Cut() {
+		r.Failure, r.Failures = payload.DecodeNote(r.Note.Body), r.Note.Failures
+		r.Blamed = slices.Contains(r.Failure.LocalFailures, payload.DigestOf(f.Instance))
+		r.Summary.Undecided = r.Note.Kind == payload.Abandoned && len(r.Failure.LocalFailures) == 0 &&
+			r.Note.TTL > 0 && s.Now.Before(r.Note.Ends)
+	}
+}
+
+// awaited reports whether a value has come since the flight's first read.
+func (r *Record) awaited(id store.Token) bool { return !slices.Contains(r.history.first, id) }
+
+// date moves a value's dates back by any step that the store's clock has taken
+// since, and returns its summary.
+func (f *Fleet) date(r *Record, s *payload.Stored, q *Query, reading clock.Reading) flight.Value {
+	if s == nil {
+		return flight.Value{}
+	}
+	known := clock.Unknown
+	switch {
+	case s.ID == q.Copy.ID:
+		known.AtLeast, known.AtMost = q.Copy.Age, q.Copy.Age
+	case r.awaited(s.ID):
+		known.AtMost = reading.Sent.Sub(r.history.began)
+	case q.Copy.ID != 0 && q.Copy.SinceCheck <= q.Copy.Age: // the store did have that copy
+		known.AtMost = q.Copy.SinceCheck
+	}
+	seems := reading.Store.Sub(s.Loaded)
+	by := known.Correction(seems, f.Clock.Steps().Age(s.ID, seems, reading.Sent)).Truncate(time.Microsecond)
+	s.Loaded, s.Ends = s.Loaded.Add(-by), s.Ends.Add(-by)
+	if s.Cut() && s.Ends.After(reading.Store) { // an Expire is always in the past
+		s.Ends = reading.Store
+	}
+	return flight.Value{ID: s.ID, Kind: s.Kind, Current: reading.Store.Before(s.Ends) || r.awaited(s.ID) && !s.Cut()}
+}

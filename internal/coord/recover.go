@@ -1,0 +1,120 @@
+package coord
+
+// Noticing that the store is down, and that it is back.
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"github.com/herdless/herdless/internal/deadline"
+	"github.com/herdless/herdless/store"
+)
+
+// A store that is down is probed after firstPause, doubling to maxPause.
+const firstPause, maxPause = 50 * time.Millisecond, time.Second
+
+// observe tells the breaker how a call ended, and returns the error to report.
+func (l *Link) observe(ctx context.Context, kind traffic, key string, err error) error {
+	if err == nil {
+		if l.troubled.Load() {
+			l.report(kind, answered, key)
+		}
+		return nil
+	}
+	if deadline.Passed(ctx) {
+		<-ctx.Done() // for its cause
+	}
+	r := refused
+	switch {
+	case l.stalled(ctx):
+		return ErrStalled
+	case errors.Is(context.Cause(ctx), errTimeout):
+		r, err = silent, errTimeout // not DeadlineExceeded, which callers would take for their own
+	case ctx.Err() != nil:
+		return ctx.Err() // the caller gave up, which says nothing about the store
+	}
+	l.errors.Add(1)
+	l.Log.Log(slog.LevelWarn, "herdless: a store call failed", slog.Any("error", err))
+	l.report(kind, r, key)
+	return err
+}
+
+func (l *Link) report(kind traffic, r reply, key string) {
+	l.mu.Lock()
+	before, after := l.breaker, l.breaker.after(kind, r)
+	l.setBreaker(after)
+	if after.open && after.failures[kind] > before.failures[kind] {
+		l.suspect = key
+		l.startRecovery()
+	}
+	l.mu.Unlock()
+	if after.open && !before.open {
+		l.Log.Log(slog.LevelError, "herdless: the store is down; going on without it")
+	}
+}
+
+// setBreaker needs mu.
+func (l *Link) setBreaker(b breaker) {
+	l.breaker = b
+	l.down.Store(b.open)
+	l.troubled.Store(b != breaker{})
+}
+
+// startRecovery needs mu.
+func (l *Link) startRecovery() {
+	if !l.recovering && l.ctx.Err() == nil {
+		l.recovering = true
+		l.recovery.Go(l.recover)
+	}
+}
+
+// recover runs until the breaker is closed and the outbox is empty. Callers
+// never probe, so an outage costs them nothing; and the pauses are random, so a
+// fleet does not return to the store all at once.
+func (l *Link) recover() {
+	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+		select {
+		case <-time.After(pause/2 + rand.N(pause/2)):
+		case <-l.ctx.Done():
+			return
+		}
+		if l.Down() && !l.probe() {
+			continue
+		}
+		if l.replay(l.ctx) == nil {
+			pause = firstPause / 2
+		}
+		l.mu.Lock()
+		done := !l.breaker.open && l.outbox.size() == 0
+		l.recovering = !done
+		l.mu.Unlock()
+		if done {
+			return
+		}
+	}
+}
+
+// probe closes the breaker if the store answers a read, and a write if writes hung.
+func (l *Link) probe() bool {
+	l.mu.Lock()
+	key, tryWrite := l.suspect, l.breaker.doubtsWrites()
+	l.mu.Unlock()
+
+	if _, err := inChunks(l.ctx, l, []string{key}, l.read); err != nil {
+		return false
+	}
+	if tryWrite {
+		noop := store.Step{Op: store.Release, Key: key, Token: NewToken()}
+		if _, err := inChunks(l.ctx, l, []store.Step{noop}, l.apply); errors.Is(err, errTimeout) {
+			return false
+		}
+	}
+	l.mu.Lock()
+	l.setBreaker(breaker{})
+	l.mu.Unlock()
+	l.Log.Log(slog.LevelInfo, "herdless: the store is back")
+	return true
+}

@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless/internal/flight"
+)
+
+// batch is flights that began together. They share their reads of the store and
+// a timer, so that those which wait together can also load together. Engine.mu
+// guards it.
+type batch struct {
+	engine  *Engine
+	order   Order // never changes
+	flights []*Flight
+	running int // of them; while there are any, Close waits
+
+	toRead  []*Flight
+	reading bool // a read is on the agenda or running; toRead waits for the next
+	toQueue []*Flight
+
+	timer  *time.Timer
+	wakeAt time.Duration // when it fires; flight.Never if it is not set
+}
+
+// start begins new flights, in as few batches as it can. If the store has just
+// failed their caller, they do not ask it again. It needs mu.
+func (e *Engine) start(o *Order, flights []*Flight, storeErr error) {
+	for part := range slices.Chunk(flights, e.cfg.MaxBatch) {
+		b := &batch{engine: e, order: *o, flights: part, running: len(part), wakeAt: flight.Never}
+		e.life.work.Add(1)
+		for _, f := range part {
+			f.batch = b
+		}
+		for _, f := range part {
+			if storeErr != nil {
+				e.storeFailed(f, storeErr, flight.Lease{})
+			} else {
+				e.signal(f, flight.Started)
+			}
+		}
+	}
+}
+
+// read has a flight take part in the batch's next read of the store.
+func (b *batch) read(f *Flight) {
+	b.toRead = append(b.toRead, f)
+	if !b.reading {
+		b.reading = true
+		b.plan(readStore)
+	}
+}
+
+// claimSlot has a flight take part in the batch's next calls.
+func (b *batch) claimSlot(f *Flight) {
+	b.toQueue = append(b.toQueue, f)
+	if len(b.toQueue) == 1 {
+		b.plan(claimSlots)
+	}
+}
+
+func (b *batch) plan(kind jobKind) {
+	b.engine.agenda.jobs = append(b.engine.agenda.jobs, job{kind: kind, batch: b})
+}
+
+// wakeBy sees to it that the timer fires no later than at that time.
+func (b *batch) wakeBy(at, now time.Duration) {
+	switch {
+	case at >= b.wakeAt:
+		return
+	case b.timer == nil:
+		b.timer = time.AfterFunc(at-now, b.wake)
+	default:
+		b.timer.Reset(at - now)
+	}
+	b.wakeAt = at
+}
+
+// wake tells every flight. Those whose time has not come set the timer again.
+func (b *batch) wake() {
+	e := b.engine
+	e.mu.Lock()
+	defer e.unlock()
+	b.wakeAt = flight.Never
+	for _, f := range b.flights {
+		e.signal(f, flight.TimerFired)
+	}
+}
+
+// drop notes that one of its flights has ended.
+func (b *batch) drop() {
+	b.running--
+	if b.running > 0 {
+		return
+	}
+	if b.timer != nil {
+		b.timer.Stop()
+	}
+	b.engine.life.work.Done()
+}

@@ -1,0 +1,267 @@
+package engine
+
+// A call's slot and leases, and the commit of its results.
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless/internal/coord"
+	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/limit"
+	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/store"
+)
+
+// Call is flights of one batch on their way to one call of a loader. They share a
+// slot, and each round trip for their leases. Engine.mu guards it.
+type Call struct {
+	engine  *Engine
+	order   *Order
+	flights []*Flight // among them may be some that have left
+	members int       // those that have not
+	seated  int       // those that still need the slot
+	planned jobKind   // the last that it put on the agenda
+
+	slot    *limit.Slot // nil if the queue was full
+	renewal *time.Timer
+
+	loading
+	nesting
+}
+
+// claimSlots makes calls of the flights that are ready to load, and asks for a
+// slot for each. A load never queues behind a flight that waits for another
+// holder, or overlapping batches could deadlock. It needs mu.
+func (b *batch) claimSlots() {
+	e := b.engine
+	flights := slices.DeleteFunc(b.toQueue, func(f *Flight) bool { return f.State != flight.Queued })
+	b.toQueue = nil
+	for part := range slices.Chunk(flights, e.keysPerCall(&b.order)) {
+		c := &Call{engine: e, order: &b.order, flights: part, members: len(part), seated: len(part)}
+		var rank limit.Rank
+		for _, f := range part {
+			f.call, rank = c, max(rank, f.rank)
+		}
+		slot, held := e.limiter.Claim(rank, len(part), func() { e.spawn(job{kind: takeSlot, call: c}) })
+		c.slot = slot
+		switch {
+		case held:
+			c.signal(flight.SlotGranted)
+		case slot != nil:
+			c.signal(flight.SlotBusy)
+		default:
+			c.signal(flight.QueueFull)
+		}
+	}
+}
+
+func (c *Call) takeSlot() job {
+	c.engine.mu.Lock()
+	c.signal(flight.SlotGranted)
+	return c.engine.unlockAndContinue()
+}
+
+// signal sends an event to each of the call's flights. It needs mu.
+func (c *Call) signal(kind flight.Kind) {
+	for _, f := range c.flights {
+		if f.call == c {
+			c.engine.signal(f, kind)
+		}
+	}
+}
+
+// plan puts a job on the agenda, once for all of the call's flights. It needs mu.
+func (c *Call) plan(kind jobKind) {
+	if c.planned != kind {
+		c.planned = kind
+		c.engine.agenda.jobs = append(c.engine.agenda.jobs, job{kind: kind, call: c})
+	}
+}
+
+// job returns a job for those of the call's flights that are in a state. It needs mu.
+func (c *Call) job(kind jobKind, state flight.State) job {
+	gone := func(f *Flight) bool { return f.call != c || f.State != state }
+	if slices.ContainsFunc(c.flights, gone) {
+		c.flights = slices.DeleteFunc(slices.Clone(c.flights), gone) // an earlier job may still have the list
+	}
+	return job{kind: kind, call: c, flights: c.flights}
+}
+
+// drop notes that a flight has left the call. It needs mu.
+func (c *Call) drop() {
+	c.members--
+	if c.members == 0 && c.renewal != nil {
+		c.renewal.Stop()
+	}
+}
+
+// readyAcquire needs mu.
+func (c *Call) readyAcquire() job {
+	j, needed := c.job(acquireLeases, flight.Acquiring), c.engine.cfg.KeyTags
+	for _, f := range j.flights {
+		f.since = c.engine.local.Epoch()
+		needed = needed || f.Mode == flight.Leased
+	}
+	if !needed {
+		c.signal(flight.LeaseGranted)
+		return job{}
+	}
+	return j
+}
+
+// acquire learns the flights' tags, and asks for the leases that they need.
+func (c *Call) acquire(flights []*Flight) job {
+	e := c.engine
+	known := make([]knownTags, len(flights))
+	var claims []coord.Claim
+	for i, f := range flights {
+		known[i] = e.knownTags(f)
+		if f.Mode == flight.Leased && known[i].err == nil {
+			claims = append(claims, coord.Claim{Key: f.text, Record: f.record, Orphan: f.orphan, Tags: storable(known[i].tags)})
+		}
+	}
+	leases, err := e.coord.Acquire(claims)
+
+	e.mu.Lock()
+	for i, f := range flights {
+		f.tags = known[i].tags
+		switch {
+		case known[i].err != nil:
+			e.send(f, &event{Event: flight.Event{Kind: flight.CodeCrashed}, err: known[i].err})
+		case f.Mode != flight.Leased:
+			e.signal(f, flight.LeaseGranted)
+		default:
+			c.answerClaim(f, &leases[0], err)
+			leases = leases[1:]
+		}
+		if f.State == flight.Loading && e.tags.FirstAfter(f.since, f.tags) != 0 {
+			e.doom(f) // one of its tags was invalidated before it was known
+		}
+	}
+	return e.unlockAndContinue()
+}
+
+// answerClaim needs mu.
+func (c *Call) answerClaim(f *Flight, l *coord.Lease, err error) {
+	e, ev := c.engine, event{Event: flight.Event{Lease: l.Lease}}
+	if l.Status == store.Done {
+		f.lease = l
+	}
+	switch {
+	case l.Status == store.Held:
+		ev.Kind = flight.LeaseHeld
+	case l.Status != store.Done && l.Status != 0:
+		ev.Kind = flight.LeaseRefused
+	case err != nil:
+		e.storeFailed(f, err, l.Lease)
+		return
+	default:
+		ev.Kind = flight.LeaseGranted
+		if l.Takeover {
+			e.stats.takeovers.Add(1)
+		}
+		if c.renewal == nil {
+			c.renewal = time.AfterFunc(e.cfg.LeaseTTL/3, c.renew)
+		}
+	}
+	e.send(f, &ev)
+}
+
+// renew runs three times in each LeaseTTL, until the commit is answered.
+func (c *Call) renew() {
+	e := c.engine
+	var flights []*Flight
+	var leases []*coord.Lease
+	e.mu.Lock()
+	for _, f := range c.flights {
+		if f.call == c && f.HasLease && !f.Disowned && !c.lost[f] {
+			flights, leases = append(flights, f), append(leases, f.lease)
+		}
+	}
+	if len(leases) == 0 {
+		e.mu.Unlock()
+		return
+	}
+	c.renewal.Reset(e.cfg.LeaseTTL / 3) // the next does not wait for this one, which may be slow
+	e.life.work.Add(1)
+	defer e.life.work.Done()
+	e.mu.Unlock()
+
+	asked := e.now()
+	held, err := e.coord.Renew(leases)
+	if err != nil {
+		return // two more tries come before the lease lapses
+	}
+	e.mu.Lock()
+	defer e.unlock()
+	for i, f := range flights {
+		switch {
+		case f.State != flight.Loading: // the commit's own answer counts
+		case held[i]:
+			c.confirm(f, asked)
+		default:
+			c.lose(f)
+		}
+	}
+}
+
+// lose tells a flight that its lease has gone, which only an invalidation or a
+// lapse can cause. It needs mu.
+func (c *Call) lose(f *Flight) {
+	if c.lost == nil {
+		c.lost = map[*Flight]bool{}
+	}
+	c.lost[f], f.fallback = true, candidate{}
+	c.engine.signal(f, flight.LeaseLost)
+}
+
+// commit stores the flights' results. The store refuses a result whose lease or
+// tags were invalidated during the load.
+func (c *Call) commit(flights []*Flight) job {
+	e := c.engine
+	as := e.now()
+	results := make([]coord.Result, len(flights))
+	for i, f := range flights {
+		results[i] = f.result.forStore(as.At)
+		results[i].Lease = f.lease
+	}
+	receipts, err := e.coord.Commit(results)
+	for i, receipt := range receipts {
+		e.applyReceipt(flights[i].result, receipt)
+	}
+
+	e.mu.Lock()
+	for i, f := range flights {
+		switch {
+		case err != nil:
+			e.send(f, &event{Event: flight.Event{Kind: flight.StoreFailed}, err: err})
+		case receipts[i].Status == store.Done:
+			f.result.confirmed = as
+			e.signal(f, flight.Committed)
+		default:
+			e.signal(f, flight.LeaseLost)
+		}
+	}
+	return e.unlockAndContinue()
+}
+
+// applyReceipt has a result follow what the store has kept of it.
+func (e *Engine) applyReceipt(r *Result, receipt coord.Receipt) {
+	if receipt.WithoutBody && r.kind == payload.Present {
+		e.unshare(r, coord.ErrTooLarge)
+	}
+	if receipt.WithoutTags {
+		e.uncache(r, coord.ErrTooLarge)
+	}
+}
+
+// loadContext returns the context of a call's loader, or nil if that has not been
+// called. It needs mu.
+func (c *Call) loadContext() context.Context {
+	if c == nil {
+		return nil
+	}
+	return c.traced
+}

@@ -1,0 +1,243 @@
+package engine
+
+// The driver: events go to the flights, and their actions become jobs.
+
+import (
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+
+	"github.com/herdless/herdless/internal/coord"
+	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/stack"
+)
+
+// event is a flight.Event, with what the engine needs if it ends the flight.
+type event struct {
+	flight.Event
+	found candidate // for RecordRead
+	err   error     // for StoreFailed and CodeCrashed
+}
+
+// signal sends an event that is nothing but its kind. It needs mu.
+func (e *Engine) signal(f *Flight, kind flight.Kind) {
+	e.send(f, &event{Event: flight.Event{Kind: kind}})
+}
+
+// send tells a flight of an event, and does what it asks or puts that on the
+// agenda. It needs mu.
+func (e *Engine) send(f *Flight, ev *event) {
+	awake, before := e.local.Awake(), f.State
+	e.addFacts(f, &ev.Facts, awake+e.local.Slept())
+	action := f.Next(&ev.Event, awake)
+	if f.State != before {
+		f.read = nil
+	}
+	e.stats.countAction(action)
+
+	switch action.Do {
+	case flight.ReadStore:
+		f.batch.read(f)
+	case flight.Sleep:
+		f.waited = true
+		f.batch.wakeBy(action.Until, awake)
+	case flight.ClaimSlot:
+		f.waited = true
+		f.batch.claimSlot(f)
+	case flight.AcquireLease:
+		f.call.plan(acquireLeases)
+	case flight.CallLoader:
+		f.call.plan(callLoader)
+	case flight.CancelLoader:
+		f.call.cancel()
+	case flight.Commit:
+		f.call.plan(commitResults)
+	case flight.End:
+		e.complete(f, action.Ending, ev)
+	}
+	e.free(f, action)
+}
+
+// addFacts fills in the facts that go with every event. It needs mu.
+func (e *Engine) addFacts(f *Flight, facts *flight.Facts, now flight.Instant) {
+	facts.HasCallers, facts.HasReload = f.waiters > 0, f.hasReload
+	facts.Fallback = f.fallback.entry.Stage(now)
+	facts.BackingOff = e.failures.backoff(f.key, now) != nil
+	facts.Listening, facts.Chance = e.listening.Load(), chance()
+	// A running loader's reads outlast the others.
+	nested := f.batch != nil && f.batch.order.parent != nil
+	facts.Aborted = e.life.aborted
+	facts.Closing = facts.Aborted || e.life.closed.Load() && !nested
+}
+
+// free is the one place where slots and leases are given back, other than by a
+// commit. It needs mu.
+func (e *Engine) free(f *Flight, action flight.Action) {
+	if action.FreeLease {
+		e.agenda.leases = append(e.agenda.leases, f.lease)
+	}
+	c := f.call
+	if c == nil {
+		return
+	}
+	if action.FreeSlot {
+		c.seated--
+	}
+	if action.FreeSlot && c.seated == 0 && c.slot != nil {
+		c.slot.Release()
+	}
+	if action.Do == flight.End || action.FreeSlot && action.Do != flight.Commit {
+		f.call = nil
+		c.drop()
+	}
+}
+
+// job is a piece of work for a goroutine of the engine's.
+type job struct {
+	kind    jobKind
+	batch   *batch
+	call    *Call
+	read    *storeRead
+	flights []*Flight
+}
+
+type jobKind uint8
+
+const (
+	noJob         jobKind = iota
+	readStore             // batch.go
+	claimSlots            // call.go; done at once, under the lock
+	takeSlot              // call.go, after a wait in the queue
+	acquireLeases         // call.go
+	callLoader            // loader.go
+	endLoad               // loader.go
+	commitResults         // call.go
+	abandon               // the goroutine's job is another's now; see Call.load
+)
+
+// agenda is what the events of one stay under the lock have asked for.
+type agenda struct {
+	jobs   []job
+	leases []*coord.Lease // to be released
+	unseen []error        // failures that no caller was told of
+}
+
+// unlock starts the jobs on the agenda, and lets go of mu.
+func (e *Engine) unlock() {
+	e.spawn(e.startJobs())
+	e.mu.Unlock()
+}
+
+// unlockAndContinue is unlock for a goroutine of the engine's, which is given one
+// of the jobs. So an ordinary miss runs on one goroutine from start to end.
+func (e *Engine) unlockAndContinue() job {
+	defer e.mu.Unlock()
+	return e.startJobs()
+}
+
+// startJobs readies the jobs on the agenda, and starts all but the one that it
+// returns. Readying a job may add others. It needs mu.
+func (e *Engine) startJobs() (kept job) {
+	a := &e.agenda
+	for i := 0; i < len(a.jobs); i++ {
+		if j := e.ready(a.jobs[i]); kept.kind == noJob {
+			kept = j
+		} else {
+			e.spawn(j)
+		}
+	}
+	clear(a.jobs)
+	a.jobs = a.jobs[:0]
+
+	if leases := a.leases; leases != nil {
+		a.leases = nil
+		e.life.work.Go(func() { e.coord.Release(leases) })
+	}
+	if unseen := a.unseen; unseen != nil {
+		a.unseen = nil
+		e.life.work.Go(func() {
+			for _, err := range unseen {
+				e.log.Log(slog.LevelWarn, "herdless: a load failed, and no caller was told", slog.Any("error", err))
+			}
+		})
+	}
+	return kept
+}
+
+// ready does the part of a job that needs mu, and returns the rest, if any.
+func (e *Engine) ready(j job) job {
+	switch j.kind {
+	case readStore:
+		return j.batch.readyRead()
+	case claimSlots:
+		j.batch.claimSlots()
+		return job{}
+	case acquireLeases:
+		return j.call.readyAcquire()
+	case callLoader:
+		return j.call.readyLoad()
+	default:
+		return j.call.job(j.kind, flight.Committing)
+	}
+}
+
+func (e *Engine) spawn(j job) {
+	if j.kind != noJob {
+		e.life.work.Add(1)
+		go e.run(j)
+	}
+}
+
+// run does a job, and each one that follows from it. It owns one count of the
+// work that Close waits for.
+func (e *Engine) run(j job) {
+	stack.Reserve()
+	defer func() {
+		if p := recover(); p != nil { // ours, as the user's code is guarded
+			panic(p)
+		}
+		switch j.kind {
+		case noJob:
+			e.life.work.Done()
+		case abandon:
+		default:
+			e.exited(j)
+		}
+	}()
+	for j.kind != noJob && j.kind != abandon {
+		switch j.kind {
+		case readStore:
+			j = j.read.run()
+		case takeSlot:
+			j = j.call.takeSlot()
+		case acquireLeases:
+			j = j.call.acquire(j.flights)
+		case callLoader:
+			j = j.call.load(j.flights)
+		case endLoad:
+			j = j.call.endLoad(j.flights)
+		case commitResults:
+			j = j.call.commit(j.flights)
+		}
+	}
+}
+
+// exited takes over from a job whose goroutine the user's code has ended with
+// runtime.Goexit, as t.Fatal does.
+func (e *Engine) exited(j job) {
+	err := fmt.Errorf("%w\n\n%s", errGoexit, debug.Stack())
+	if j.kind == callLoader {
+		j.call.loaderExited(j.flights, err)
+		return
+	}
+	defer e.life.work.Done()
+	e.mu.Lock()
+	defer e.unlock()
+	if j.kind == readStore {
+		j.read.fail(flight.CodeCrashed, err)
+		return
+	}
+	for _, f := range j.flights {
+		e.send(f, &event{Event: flight.Event{Kind: flight.CodeCrashed}, err: err})
+	}
+}

@@ -1,0 +1,169 @@
+package engine
+
+// Calling the user's loader, and surviving it.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/payload"
+)
+
+// loading is the part of a Call that lasts while its loader runs. readyLoad sets
+// it up, and whoever ends the load sets the answer.
+type loading struct {
+	began    flight.Instant
+	timeout  context.Context // ends at LoadTimeout, or when Close runs out of time
+	cancel   context.CancelFunc
+	previous candidate
+	ctx      loaderContext
+
+	// Guarded by Engine.mu.
+	running bool
+	traced  context.Context // as Hooks.Load left it
+	renewed flight.Moment   // when the store last said that the lease was held
+	lost    map[*Flight]bool
+
+	win     func() bool // reports whether the loader is the first to end the load
+	onEnd   func(Outcome, error)
+	results []Result // nil if the call as a whole went wrong
+	err     error
+}
+
+// readyLoad needs mu.
+func (c *Call) readyLoad() job {
+	e, j := c.engine, c.job(callLoader, flight.Loading)
+	c.timeout, c.cancel = context.WithTimeout(context.WithoutCancel(c.order.values), e.cfg.LoadTimeout)
+	c.began, c.running, c.traced = e.local.Now(), true, c.timeout
+	if old := j.flights[0].fallback; len(j.flights) == 1 && old.entry != nil &&
+		!old.entry.Absent && !old.entry.Revoked() && c.began < old.entry.Until() {
+		c.previous = old
+	}
+	return j
+}
+
+// load calls the loader. The load ends at LoadTimeout whatever the loader does,
+// so two goroutines race to end it:
+//
+//  1. This one, when the loader returns.
+//  2. One that starts when the context ends.
+//
+// The winner goes on with endLoad, and takes over the count of work that Close
+// waits for. The loser does nothing more.
+func (c *Call) load(flights []*Flight) job {
+	e := c.engine
+	results := make([]Result, len(flights))
+	for i, f := range flights {
+		results[i] = e.blankResult(f.key, c.order.Lifetime, f.tags)
+		results[i].shared = f.Mode == flight.Leased
+	}
+	if old := c.previous.entry; old != nil {
+		results[0].FailuresBefore = old.Failures
+	}
+	c.ctx = loaderContext{Context: c.observe(flights), call: c}
+	c.win = context.AfterFunc(c.timeout, func() {
+		c.err = c.interruption()
+		e.run(job{kind: endLoad, call: c, flights: flights})
+	})
+
+	err := guard(func() error { return c.ask(results) })
+	if !c.win() {
+		return job{kind: abandon}
+	}
+	c.results, c.err = results, err
+	if err != nil && c.timeout.Err() != nil { // the loader only passed that on
+		c.results, c.err = nil, c.interruption()
+	}
+	return job{kind: endLoad, call: c, flights: flights}
+}
+
+// loaderExited ends a load whose loader, or Hooks.Load, has called Goexit.
+func (c *Call) loaderExited(flights []*Flight, err error) {
+	if c.win == nil || c.win() {
+		c.err = err
+		go c.engine.run(job{kind: endLoad, call: c, flights: flights})
+	}
+}
+
+// interruption returns why the loader's context has ended.
+func (c *Call) interruption() error {
+	if errors.Is(c.timeout.Err(), context.Canceled) {
+		return errAborted
+	}
+	return fmt.Errorf("LoadTimeout of %v ran out: %w", c.engine.cfg.LoadTimeout, context.DeadlineExceeded)
+}
+
+// errAborted is ErrClosed as the engine gives it to a load, and no loader can.
+var errAborted = fmt.Errorf("%w", ErrClosed)
+
+// ask runs the loader and the user's other functions. It leaves the results of
+// the keys that failed without a kind, and returns why they did.
+func (c *Call) ask(results []Result) (failure error) {
+	e := c.engine
+	loader, many := e.loaderFor(c.order)
+	err := loader.Load(&c.ctx, results)
+	now := e.local.Now()
+	times := flight.Times{Loaded: now, Checked: c.began, Delta: now - c.began}
+
+	for i := range results {
+		switch r := &results[i]; {
+		case r.Entry != nil && r.Err != nil:
+			failure = r.Err
+			e.describeReply(r, times)
+		case r.Entry != nil:
+			e.describeValue(r, times, c.order.kept)
+		case err == nil, !many && e.isAbsence(err):
+			e.describeAbsence(r, times, c.order.kept)
+		default:
+			failure = err
+		}
+	}
+	return failure
+}
+
+// endLoad reports the end of the load, and gives each flight its result.
+func (c *Call) endLoad(flights []*Flight) job {
+	e, outcome := c.engine, c.outcome()
+	c.cancel()
+	e.stats.countLoad(c.order.cause, outcome, e.local.Now()-c.began)
+	if c.onEnd != nil {
+		e.runHook(func() { c.onEnd(outcome, c.err) })
+	}
+	results, fault := c.results, c.faultOf(c.err)
+	if results == nil {
+		results = make([]Result, len(flights))
+	}
+
+	e.mu.Lock()
+	c.running = false
+	for i, f := range flights {
+		r := &results[i]
+		ending := flight.Loaded
+		switch {
+		case r.kind == 0:
+			ending = c.describeFailure(f, r, fault)
+		case r.kind == payload.Absent && f.Blind:
+			ending = e.describeUndecided(f, r)
+		}
+		r.confirmed, f.result = flight.Moment{At: c.began, Epoch: f.since}, r
+		e.send(f, &event{Event: flight.Event{Kind: flight.LoadEnded, Result: ending}})
+	}
+	return e.unlockAndContinue()
+}
+
+func (c *Call) outcome() Outcome {
+	switch {
+	case c.err == nil && len(c.results) == 1 && c.results[0].kind == payload.Absent:
+		return OutcomeAbsent
+	case c.err == nil:
+		return OutcomeLoaded
+	case errors.Is(c.err, errAborted):
+		return OutcomeCanceled
+	case errors.Is(c.timeout.Err(), context.DeadlineExceeded):
+		return OutcomeTimedOut
+	default:
+		return OutcomeFailed
+	}
+}

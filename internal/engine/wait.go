@@ -1,0 +1,146 @@
+package engine
+
+// The caller's wait for its flight.
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/herdless/herdless/internal/flight"
+)
+
+// awaitAll waits for each read's flight. A loader lends out its slot meanwhile.
+func (e *Engine) awaitAll(req *Request, reads []Read) {
+	lent := false
+	for i := range reads {
+		r := &reads[i]
+		if r.flight == nil {
+			continue
+		}
+		if req.parent != nil && !lent {
+			lent = true
+			req.parent.slot.Yield()
+		}
+		e.await(req, r)
+		if req.parent != nil {
+			req.parent.stopWaiting(r)
+		}
+		r.flight, r.leads = nil, false
+	}
+	if lent {
+		req.parent.slot.Resume(req.ctx.Done())
+	}
+}
+
+// await waits until the read's flight ends, or has something else that will do.
+// It leaves the read open if the flight cannot answer it.
+func (e *Engine) await(req *Request, r *Read) {
+	var patience <-chan time.Time
+	for {
+		if r.news != nil {
+			select {
+			case <-r.news:
+			case <-patience:
+			case <-req.ctx.Done():
+			}
+		}
+		if r.flight.ended.Load() { // preferred to anything else that is ready
+			e.conclude(req, r)
+			return
+		}
+		switch e.review(req, r) {
+		case flight.KeepWaiting:
+		case flight.WaitPatiently:
+			patience = time.After(req.arrived.At + e.cfg.StaleWait - e.local.Now())
+		default:
+			return
+		}
+	}
+}
+
+// review looks at a running flight, and has the read leave it unless the verdict
+// is to wait on.
+func (e *Engine) review(req *Request, r *Read) flight.Verdict {
+	f, gone := r.flight, req.ctx.Err()
+
+	e.mu.Lock()
+	if f.ended.Load() { // while this caller waited for the lock
+		r.news = nil
+		e.mu.Unlock()
+		return flight.KeepWaiting
+	}
+	now, old, offer, load := e.local.Now(), f.fallback, e.offerOf(f), f.call.loadContext()
+	seen, deadline := e.see(req, r, &old, now), errors.Is(gone, context.DeadlineExceeded)
+	verdict := e.caller(req, r).Wait(flight.Progress{
+		Fallback: seen, HasRead: f.hasRead && f.Purpose != flight.ToCheck,
+		Offered: !req.Many && req.wish.Uses() && e.allows(req, r, offer.validity),
+		Strict:  e.cfg.Strict, Cancelled: gone != nil && !deadline, Deadline: deadline,
+		HasPatience: e.cfg.StaleWait >= 0 && f.Purpose != flight.ToCheck, Impatient: now >= req.arrived.At+e.cfg.StaleWait,
+	})
+	if verdict == flight.KeepWaiting || verdict == flight.WaitPatiently {
+		r.news = f.nextNews()
+		e.mu.Unlock()
+		return verdict
+	}
+	e.leave(f)
+	e.unlock()
+
+	switch verdict {
+	case flight.Retry:
+		return verdict
+	case flight.ServeOffer:
+		r.Answer = Answer{Entry: offer.entry, Source: FromOrigin, Served: true}
+		r.done, r.ran, r.shared = true, r.leads, !r.leads
+	default:
+		e.serveOrFail(req, r, verdict, &old, gone)
+	}
+	if verdict == flight.ServeOffer || gone != nil || seen.Stage == flight.StaleIfError {
+		e.countWait(req, r, load)
+	}
+	return verdict
+}
+
+// conclude answers a read from its flight, which has ended.
+func (e *Engine) conclude(req *Request, r *Read) {
+	out, now := &r.flight.outcome, e.local.Now()
+	result := e.see(req, r, &out.result, now)
+	result.Allowed = e.allows(req, r, out.result.validity)
+	if result.Allowed {
+		r.learn(req, out, result)
+	}
+
+	verdict := e.caller(req, r).Conclude(out.ending, result, e.see(req, r, &out.fallback, now))
+	switch verdict {
+	case flight.Retry:
+		return
+	case flight.ServeResult:
+		// A waiter accepts the load that it waited for, even if its TTL is over.
+		e.serve(req, r, &out.result, out.ending == flight.Checked && result.Stage != flight.Fresh)
+	default:
+		e.serveOrFail(req, r, verdict, &out.fallback, out.err)
+	}
+	if out.ending == flight.Loaded && verdict == flight.ServeFallback {
+		return // it counts as the stale hit that it would have been a moment sooner
+	}
+	r.ran = r.leads && out.load != nil
+	r.shared = out.ending.OfLoad() && !r.ran
+	if out.waited {
+		e.countWait(req, r, out.load)
+	}
+}
+
+// learn keeps what a flight has found out, in case the read has to try again.
+func (r *Read) learn(req *Request, out *outcome, result flight.Copy) {
+	switch out.ending {
+	case flight.Checked, flight.CheckFailed:
+		r.checked, r.storeErr = true, out.storeErr
+	case flight.StaleForStoreDown:
+		if req.wish == flight.Reload {
+			r.storeErr = out.storeErr
+		}
+	}
+	if result.TooOld && (out.ending == flight.Found || out.ending == flight.Checked) {
+		r.rejected = out.result.entry.ID
+	}
+}
