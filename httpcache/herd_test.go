@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/httpcache"
 	"github.com/herdless/herdless/store"
 )
@@ -185,6 +186,21 @@ func TestAServerErrorIsSharedAndBackedOff(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		if r := f.herd(3, all(""))[2]; r.status != 200 {
 			t.Errorf("still %d after the longest hold", r.status)
+		}
+	})
+}
+
+func TestStatsAndHooksAgreeThatAServerErrorIsAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var told []string
+		hooks := herdless.Hooks{Load: func(ctx context.Context, _ herdless.LoadInfo) (context.Context, func(herdless.Outcome, error)) {
+			return ctx, func(o herdless.Outcome, err error) { told = append(told, fmt.Sprint(o, ": ", err)) }
+		}}
+		f := newFleet(t, 1, httpcache.Config{Hooks: hooks}, slowOrigin(500, ""))
+		wantBodies(t, f.herd(10, all("")), 500, "body 1")
+		synctest.Wait()
+		if failed := f.caches[0].Stats().LoadErrors; failed != 1 || fmt.Sprint(told) != "[failed: the origin answered 500]" {
+			t.Errorf("Stats has %d failed loads, and the hook was told %q", failed, told)
 		}
 	})
 }

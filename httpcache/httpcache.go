@@ -30,6 +30,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/engine"
 	"github.com/herdless/herdless/internal/ratelog"
 	"github.com/herdless/herdless/store"
 )
@@ -93,7 +94,6 @@ type Cache struct {
 	ignoreRequests bool
 	keepContext    func(context.Context) context.Context
 	log            *ratelog.Logger
-	failures       failureCount
 	transports     atomic.Int64 // how many shared ones it has made
 }
 
@@ -122,7 +122,6 @@ func New(cfg Config) (*Cache, error) {
 	var err error
 	c.cache, err = herdless.New(herdless.Config[string, *response]{
 		Name:    cmp.Or(cfg.Name, "http"),
-		Load:    c.load,
 		Context: loadContext,
 		Store:   cfg.Store,
 
@@ -131,10 +130,7 @@ func New(cfg Config) (*Cache, error) {
 		Jitter:    herdless.Off,
 		Beta:      herdless.Off,
 		StaleWait: herdless.Off,
-		Lifetime: func(_ string, r *response, _ herdless.Lifetime) herdless.Lifetime {
-			return r.cacheLifetime(c.policy.keep)
-		},
-		Tags: func(_ string, r *response) []string { return r.tags },
+		Tags:      func(_ string, r *response) []string { return r.tags },
 
 		MaxWeight:   cfg.MaxMemory,
 		Weigh:       weight,
@@ -148,6 +144,7 @@ func New(cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
+	engine.Of(c.cache).SetLoader(loader{c})
 	return c, nil
 }
 

@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/engine"
+	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/internal/spool"
 )
 
 // streamAfter is how long a body may take before waiters start to follow it.
 // Most arrive at once, and are better served whole.
 const streamAfter = 10 * time.Millisecond
-
-// maxTags is the most that the Cache keeps an entry with.
-const maxTags = 1024
 
 // load is one run of the Cache's loader, on behalf of one exchange.
 type load struct {
@@ -28,19 +28,39 @@ type load struct {
 	generation  uint64
 }
 
-// load is the Cache's loader. The Cache decides when it runs, and sees to it
-// that it runs once in the fleet.
-//
-// It returns an error if it has run out of time, or if the previous response can
-// stand in, which the Cache then serves while it backs off. Any other failure is
-// returned as a value, since waiters on other instances need its status and body.
+// loader is how the engine asks the origin. The engine decides when it runs, and
+// sees to it that it runs once in the fleet.
+type loader struct{ cache *Cache }
+
+// Load implements engine.Loader. A 5xx is a failed load with a reply, since
+// waiters on other instances need its status and body.
+func (l loader) Load(ctx context.Context, results []engine.Result) error {
+	result := &results[0]
+	key, _ := result.Key.Typed.(string)
+	r, err := l.cache.load(ctx, key)
+	if err != nil {
+		return err
+	}
+	result.Entry, result.Lifetime = local.NewEntry(key, r), r.cacheLifetime(l.cache.policy.keep)
+	if r.kind == failure {
+		result.Err = r.failure()
+		r.age, r.failures = 0, result.FailuresBefore+1
+		r.lifetime = flight.ReplyBackoff(r.failures)
+	}
+	return nil
+}
+
+// load returns what to hold for a key. It returns an error if it has run out of
+// time, or if the previous response can stand in, which the engine then serves
+// while it backs off.
 func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	x, ok := ctx.Value(exchangeKey{}).(*exchange)
 	if !ok {
 		return nil, errors.New("herdless: an HTTP response can be loaded only for a request")
 	}
 	l := load{x: x, generation: rand.Uint64()}
-	if l.previous, l.hasPrevious = herdless.Previous[*response](ctx); l.hasPrevious {
+	l.previous, l.hasPrevious = herdless.Previous[*response](ctx)
+	if l.hasPrevious {
 		l.generation = l.previous.Value.generation
 	}
 	if l.hasPrevious && x.policy().disowns(l.previous.Value) {
@@ -62,7 +82,8 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	request := x.snapshot().fields
 	r := x.policy().judge(request, f)
 	if l.unwanted() {
-		if r.unkept = r.kind == reusable; r.kind == validatable {
+		r.unkept = r.kind == reusable
+		if r.kind == validatable {
 			r = x.policy().marker(request)
 		}
 	}
@@ -96,7 +117,7 @@ func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, err
 		public: r.public, credentialed: r.credentialed, guestsOnly: r.guestsOnly, revised: r.revised, deadline: f.deadline,
 		vary: r.vary, variant: r.variant, generation: l.generation, tags: r.tags, stream: stream,
 	}
-	l.x.keepOwn(l.own(f, stream, r.kind != failure && !r.unkept && len(r.tags) <= maxTags))
+	l.x.keepOwn(l.own(f, stream, r.kind != failure && !r.unkept && len(r.tags) <= engine.MaxTags))
 	defer time.AfterFunc(streamAfter, func() { herdless.Offer(ctx, arriving) }).Stop()
 
 	c := l.x.cache
@@ -163,20 +184,18 @@ func (l load) unreachable(ctx context.Context, err error) (*response, error) {
 	return l.inherit(r), nil
 }
 
-// inherit carries over to r what outlasts one response, and holds a failure
-// that is not the first. The first is only shared with its waiters: one
-// failure says little, and RFC 9111 lets no later request have it.
+// inherit carries over to r what outlasts one response.
 func (l load) inherit(r *response) *response {
-	if r.generation = l.generation; r.kind != failure {
-		return r
-	}
-	l.x.cache.failures.total.Add(1)
-	r.age, r.failures = 0, 1
-	if l.hasPrevious && l.previous.Value.kind == failure {
-		r.failures += l.previous.Value.failures
-		r.lifetime = min(firstHold<<min(max(r.failures-2, 0), 8), maxHold)
-	}
+	r.generation = l.generation
 	return r
+}
+
+// failure returns the error that a 5xx stands for.
+func (r *response) failure() error {
+	if r.err != nil {
+		return r.err
+	}
+	return fmt.Errorf("the origin answered %d", r.status)
 }
 
 // plainFailure returns an error response that says nothing but its status.

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/payload"
 	"github.com/herdless/herdless/internal/spool"
 )
 
@@ -20,11 +20,9 @@ const (
 	// instant is the TTL of a result that only its waiters may have.
 	instant = time.Microsecond
 
-	// A failure that repeats within failureMemory is served from the cache,
-	// for firstHold and then twice as long each time.
-	firstHold     = time.Second
-	maxHold       = 5 * time.Second
-	failureMemory = 10 * time.Second
+	// minRetain is how long an expired response is kept even with Keep off, so
+	// that its refresh can hand on the generation.
+	minRetain = 10 * time.Second
 )
 
 // kind says what the cache holds for a URL. The numbers are stored.
@@ -133,27 +131,25 @@ func hasBody(status int) bool {
 // cacheLifetime puts HTTP freshness in the Cache's terms, so that the Cache
 // alone decides when to serve, refresh and load. An expired response is kept
 // for keep, to be revalidated.
-func (r *response) cacheLifetime(keep time.Duration) herdless.Lifetime {
+func (r *response) cacheLifetime(keep time.Duration) payload.Lifetime {
 	switch {
 	case r.solitary():
-		life := herdless.Lifetime{TTL: markerTTL}
+		life := payload.Lifetime{TTL: markerTTL}
 		if r.kind == validatable {
 			life.Retain = keep
 		}
 		return life
 	case r.unkept:
-		return herdless.Lifetime{TTL: instant}
-	case r.kind == failure:
-		return herdless.Lifetime{TTL: max(r.lifetime, instant), Retain: failureMemory}
+		return payload.Lifetime{TTL: instant}
 	}
 	// The windows open at the end of the lifetime, which may have passed.
 	overdue := max(r.age-r.lifetime, 0)
 	window := func(d time.Duration) time.Duration { return min(max(d-overdue, 0), maxTTL) }
-	return herdless.Lifetime{
+	return payload.Lifetime{
 		TTL:                  min(max(r.lifetime-r.age, instant), maxTTL),
 		StaleWhileRevalidate: window(r.whileRefreshing),
 		StaleIfError:         window(r.whileDown),
-		Retain:               max(keep, failureMemory),
+		Retain:               max(keep, minRetain),
 	}
 }
 

@@ -8,7 +8,8 @@ import (
 	"github.com/herdless/herdless/internal/keys"
 )
 
-const maxTags = 1024
+// MaxTags is the most that an entry can be kept with.
+const MaxTags = 1024
 
 // MergeTags returns a new, sorted set that shares no bytes with the lists.
 func MergeTags(lists ...[]string) []string {
@@ -33,8 +34,8 @@ func CheckEachTag(tags ...string) error {
 
 // checkTags says why an entry with these tags cannot be kept.
 func checkTags(tags []string) error {
-	if len(tags) > maxTags {
-		return fmt.Errorf("%d tags are over the limit of %d on an entry", len(tags), maxTags)
+	if len(tags) > MaxTags {
+		return fmt.Errorf("%d tags are over the limit of %d on an entry", len(tags), MaxTags)
 	}
 	return CheckEachTag(tags...)
 }
