@@ -9,9 +9,9 @@ import (
 	"iter"
 
 	"github.com/herdless/herdless/internal/engine"
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/payload"
 )
 
 var errUnequalKey = errors.New("it is not equal to itself, so it could never be found")

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/herdless/herdless/internal/borrow"
 	"github.com/herdless/herdless/internal/engine"
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/internal/local"
+	"github.com/herdless/herdless/internal/support/borrow"
 )
 
 // Cache is a read-through cache, safe for concurrent use. Each Cache is one

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/clock"
+	"github.com/herdless/herdless/internal/coord/clock"
 	"github.com/herdless/herdless/store"
 )
 

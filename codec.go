@@ -8,7 +8,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/herdless/herdless/internal/jsoncheck"
+	"github.com/herdless/herdless/internal/format/jsoncheck"
 )
 
 // Codec encodes values for the store. It must be safe for concurrent use.

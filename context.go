@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/herdless/herdless/internal/borrow"
+	"github.com/herdless/herdless/internal/support/borrow"
 )
 
 // KeepValues returns a function for Config.Context that gives a load the

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/internal/engine"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/payload"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 const hotKey = "product:hot"

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 func TestMain(m *testing.M) {

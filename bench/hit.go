@@ -15,7 +15,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 const defaultCapacity = 100_000

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"text/template"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 type proxyPeer struct {

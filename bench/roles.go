@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/cli"
+	"github.com/herdless/herdless/internal/command/cli"
 )
 
 const roleVariable = "HERDLESS_BENCH_ROLE"

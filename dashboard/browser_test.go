@@ -14,7 +14,7 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/dashboard"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 // browse returns the page as Chromium has it after 2.5s on the page's clock,

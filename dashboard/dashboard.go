@@ -13,7 +13,7 @@ import (
 	"net/http"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
 )
 
 // Cache is what the dashboard needs of a cache. A *herdless.Cache of any key and

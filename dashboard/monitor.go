@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/metrics"
+	"github.com/herdless/herdless/internal/support/metrics"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/herdless/herdless/internal/quote"
+	"github.com/herdless/herdless/internal/support/quote"
 )
 
 const maxKeyShown = 1024 // bytes

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/httpfield"
-	"github.com/herdless/herdless/internal/spool"
+	"github.com/herdless/herdless/internal/web/httpfield"
+	"github.com/herdless/herdless/internal/web/spool"
 )
 
 // answer is a response that one request may have, before that request's

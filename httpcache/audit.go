@@ -14,7 +14,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
 // audit compares the request that a transport was given with what it sent, as

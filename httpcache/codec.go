@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/herdless/herdless/internal/varint"
+	"github.com/herdless/herdless/internal/format/varint"
 )
 
 // format is the first byte of a stored response. It is the Cache's Version

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden file")

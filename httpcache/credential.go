@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
 // These stand among a request's fields for what it says in other ways. They are

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
 // maxRounds bounds the Cache reads for one request, which only a URL that

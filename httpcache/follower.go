@@ -7,7 +7,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/herdless/herdless/internal/spool"
+	"github.com/herdless/herdless/internal/web/spool"
 )
 
 var errChanged = errors.New("herdless: the response is too large to share, and the origin did not send it the same way again")

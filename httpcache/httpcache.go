@@ -31,7 +31,7 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/internal/engine"
-	"github.com/herdless/herdless/internal/ratelog"
+	"github.com/herdless/herdless/internal/support/ratelog"
 	"github.com/herdless/herdless/store"
 )
 

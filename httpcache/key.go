@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
 const (

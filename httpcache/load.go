@@ -13,7 +13,7 @@ import (
 	"github.com/herdless/herdless/internal/engine"
 	"github.com/herdless/herdless/internal/flight"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/spool"
+	"github.com/herdless/herdless/internal/web/spool"
 )
 
 // streamAfter is how long a body may take before waiters start to follow it.

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
 var (

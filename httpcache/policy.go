@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/herdless/herdless/internal/httpfield"
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
+	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
 const maxHeuristic = 24 * time.Hour

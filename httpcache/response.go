@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/herdless/herdless/internal/httpfield"
-	"github.com/herdless/herdless/internal/payload"
-	"github.com/herdless/herdless/internal/spool"
+	"github.com/herdless/herdless/internal/format/payload"
+	"github.com/herdless/herdless/internal/web/httpfield"
+	"github.com/herdless/herdless/internal/web/spool"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/herdless/herdless/internal/httpfield"
+	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
 const (

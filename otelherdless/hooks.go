@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/metrics"
+	"github.com/herdless/herdless/internal/support/metrics"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/herdless/herdless/internal/metrics"
+	"github.com/herdless/herdless/internal/support/metrics"
 	"github.com/herdless/herdless/promherdless"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/metrics"
+	"github.com/herdless/herdless/internal/support/metrics"
 )
 
 // Cache is what the collector needs of a cache. A *herdless.Cache of any key and

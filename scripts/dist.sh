@@ -59,7 +59,7 @@ for platform in $platforms; do
 	mkdir "$stage/$name"
 	cp -R "$root/LICENSE" "$root/README.md" "$root/docs" "$stage/$name/"
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go -C "$root" build -trimpath -o "$stage/$name/" \
-		-ldflags "-s -w -X github.com/herdless/herdless/internal/cli.stampedVersion=$version" ./cmd/herdless
+		-ldflags "-s -w -X github.com/herdless/herdless/internal/command/cli.stampedVersion=$version" ./cmd/herdless
 	(export CGO_ENABLED=0 GOOS="$os" GOARCH="$arch" && licences >"$stage/$name/THIRD-PARTY.txt")
 	if [ "$os" = windows ]; then
 		(cd "$stage" && zip -qr "out/$name.zip" "$name")

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memcachestore"
 	"github.com/herdless/herdless/store/redisstore"

@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/herdless/herdless/internal/cli"
+	"github.com/herdless/herdless/internal/command/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

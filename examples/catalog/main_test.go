@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 // service is a running instance.

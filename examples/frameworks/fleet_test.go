@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store/redisstore"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 // The cases share one PostgreSQL, which takes longer to start than they do to run.

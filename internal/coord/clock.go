@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/herdless/herdless/internal/clock"
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/coord/clock"
+	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/store"
 )
 

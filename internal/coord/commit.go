@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/keys"
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/keys"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/store"
 )
 

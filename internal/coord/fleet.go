@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/store"
 )
 

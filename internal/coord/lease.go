@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/herdless/herdless/internal/clock"
+	"github.com/herdless/herdless/internal/coord/clock"
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/store"
 )
 

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/herdless/herdless/internal/clock"
-	"github.com/herdless/herdless/internal/ratelog"
+	"github.com/herdless/herdless/internal/coord/clock"
+	"github.com/herdless/herdless/internal/support/ratelog"
 	"github.com/herdless/herdless/store"
 )
 

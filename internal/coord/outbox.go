@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
 )
 
 const (

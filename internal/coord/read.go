@@ -4,10 +4,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/herdless/herdless/internal/clock"
+	"github.com/herdless/herdless/internal/coord/clock"
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/keys"
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/keys"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/store"
 )
 

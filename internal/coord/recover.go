@@ -9,7 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/herdless/herdless/internal/deadline"
+	"github.com/herdless/herdless/internal/support/deadline"
 	"github.com/herdless/herdless/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/store"
 )
 

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/keys"
-	"github.com/herdless/herdless/internal/ratelog"
+	"github.com/herdless/herdless/internal/format/keys"
+	"github.com/herdless/herdless/internal/support/ratelog"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )

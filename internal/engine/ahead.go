@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/herdless/herdless/internal/engine/schedule"
 	"github.com/herdless/herdless/internal/flight"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/schedule"
 )
 
 // timetable is the scheduler of RefreshAhead: one timer for all keys. A key is

@@ -9,10 +9,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/herdless/herdless/internal/borrow"
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/internal/local"
+	"github.com/herdless/herdless/internal/support/borrow"
 	"github.com/herdless/herdless/store"
 )
 

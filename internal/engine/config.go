@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/payload"
 	"github.com/herdless/herdless/store"
 )
 

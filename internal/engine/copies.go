@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/payload"
 )
 
 // localTTL returns how long a copy is trusted after the store confirmed it.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/stack"
+	"github.com/herdless/herdless/internal/support/stack"
 )
 
 // event is a flight.Event, with what the engine needs if it ends the flight.

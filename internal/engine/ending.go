@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/payload"
 )
 
 // complete answers the callers of a flight that has ended. It needs mu.

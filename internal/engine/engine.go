@@ -38,14 +38,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/herdless/herdless/internal/clock"
 	"github.com/herdless/herdless/internal/coord"
-	"github.com/herdless/herdless/internal/filter"
+	"github.com/herdless/herdless/internal/coord/clock"
+	"github.com/herdless/herdless/internal/engine/filter"
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/payload"
-	"github.com/herdless/herdless/internal/ratelog"
+	"github.com/herdless/herdless/internal/support/ratelog"
 )
 
 // Engine is one instance of a cache. It is safe for concurrent use.

@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/herdless/herdless/internal/filter"
+	"github.com/herdless/herdless/internal/engine/filter"
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/payload"
 )
 
 // filterLife returns how long a build is used, and so how long an announcement

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/herdless/herdless/internal/borrow"
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/support/borrow"
 )
 
 // lifecycle is what Close has to stop.

@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/payload"
 )
 
 // loading is the part of a Call that lasts while its loader runs. readyLoad sets

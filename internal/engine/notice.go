@@ -4,7 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/store"
 )

@@ -12,8 +12,8 @@ import (
 
 	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/payload"
 )
 
 // Result is one key's share of a loader call, or the value of a Set.

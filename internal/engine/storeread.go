@@ -8,9 +8,9 @@ import (
 
 	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
-	"github.com/herdless/herdless/internal/payload"
 )
 
 // storeRead is one read of the store, for flights of one batch.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/herdless/herdless/internal/keys"
+	"github.com/herdless/herdless/internal/format/keys"
 )
 
 // MaxTags is the most that an entry can be kept with.

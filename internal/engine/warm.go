@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/herdless/herdless/internal/borrow"
 	"github.com/herdless/herdless/internal/flight"
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
+	"github.com/herdless/herdless/internal/support/borrow"
 )
 
 // warmLinger is how long a batch that is not full waits for more keys.

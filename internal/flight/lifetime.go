@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/payload"
 )
 
 // Instant is a reading of an instance's clock.

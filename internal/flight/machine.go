@@ -3,7 +3,7 @@ package flight
 import (
 	"time"
 
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/store"
 )
 

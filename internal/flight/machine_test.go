@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/store"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/herdless/herdless/internal/payload"
+	"github.com/herdless/herdless/internal/format/payload"
 )
 
 const (

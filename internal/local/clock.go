@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/herdless/herdless/internal/clock"
+	"github.com/herdless/herdless/internal/coord/clock"
 )
 
 // Clock is the monotonic clock, corrected for the time that the machine spends

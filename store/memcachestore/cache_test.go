@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 // instance starts a cache whose origin answers every key with the value.

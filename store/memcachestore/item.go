@@ -8,7 +8,7 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/herdless/herdless/internal/record"
+	"github.com/herdless/herdless/internal/format/record"
 	"github.com/herdless/herdless/store"
 )
 

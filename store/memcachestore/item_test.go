@@ -16,8 +16,8 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/herdless/herdless/internal/record"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/format/record"
+	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 )
 

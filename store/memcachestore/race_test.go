@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 )
 

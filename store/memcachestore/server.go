@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/herdless/herdless/internal/deadline"
+	"github.com/herdless/herdless/internal/support/deadline"
 )
 
 // server is a pool of connections to one memcached.

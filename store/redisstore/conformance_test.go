@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/storetest"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/herdless/herdless/internal/stack"
+	"github.com/herdless/herdless/internal/support/stack"
 )
 
 const (

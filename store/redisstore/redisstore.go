@@ -17,7 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/herdless/herdless/internal/deadline"
+	"github.com/herdless/herdless/internal/support/deadline"
 	"github.com/herdless/herdless/store"
 )
 

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
-	"github.com/herdless/herdless/internal/keys"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/format/keys"
+	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/herdless/herdless/internal/record"
+	"github.com/herdless/herdless/internal/format/record"
 	"github.com/herdless/herdless/store"
 )
 

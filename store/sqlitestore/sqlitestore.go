@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/herdless/herdless/internal/clock"
+	"github.com/herdless/herdless/internal/coord/clock"
 	"github.com/herdless/herdless/store"
 )
 

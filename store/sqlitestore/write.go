@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/herdless/herdless/internal/record"
+	"github.com/herdless/herdless/internal/format/record"
 	"github.com/herdless/herdless/store"
 )
 

@@ -68,6 +68,7 @@ func requireKept(t *testing.T, released, tree version, observe func(*testing.T, 
 
 // grep returns the first group of each match in the Go files of some packages,
 // without their tests.
+// A release has only some of the packages, as they move.
 func (v version) grep(t *testing.T, pattern string, packages ...string) (found []string) {
 	t.Helper()
 	for _, pkg := range packages {

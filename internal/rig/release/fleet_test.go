@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 // patience bounds every wait. It is well below the default LocalTTL, so a copy

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 var stores = []struct {

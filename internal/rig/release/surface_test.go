@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 func TestFlagsAndVariablesAreKept(t *testing.T) {
@@ -39,7 +39,7 @@ func TestRoutesAreKept(t *testing.T) {
 	eachRelease(t, func(t *testing.T, released, tree version) {
 		// A server cannot be asked for its routes, so they come from the release's source.
 		requests := []string{"GET /dashboard/?format=json", "POST /purge?url=/a", "POST /purge?tag=a", "POST /purge?all=true"}
-		for _, route := range released.grep(t, `\.Handle(?:Func)?\("([A-Z]+ /[^"]*)"`, "internal/proxy") {
+		for _, route := range released.grep(t, `\.Handle(?:Func)?\("([A-Z]+ /[^"]*)"`, "internal/proxy", "internal/command/proxy") {
 			requests = append(requests, strings.TrimSuffix(route, "{$}"))
 		}
 		requireKept(t, released, tree, func(t *testing.T, v version) facts {
@@ -102,7 +102,7 @@ func TestJSONFieldsAreKept(t *testing.T) {
 		})
 		// A field that is omitted when empty, or is in an empty list, would go unguarded.
 		fields := strings.Join(seen.sorted(), "\n")
-		for _, name := range released.grep(t, `json:"(\w+)`, "dashboard", "internal/cli") {
+		for _, name := range released.grep(t, `json:"(\w+)`, "dashboard", "internal/cli", "internal/command/cli") {
 			if !regexp.MustCompile(`\.` + name + `\b`).MatchString(fields) {
 				t.Errorf("release %s never printed its field %q; add a case that makes it", released.name, name)
 			}

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/herdless/herdless/internal/rig/release"
-	"github.com/herdless/herdless/internal/testserver"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 // version is a release, or the working tree.

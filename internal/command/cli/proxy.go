@@ -1,0 +1,199 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/dashboard"
+	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/command/proxy"
+	"github.com/herdless/herdless/internal/web/httpfield"
+	"github.com/herdless/herdless/promherdless"
+)
+
+type proxyCmd struct {
+	Origin string `required:"" env:"HERDLESS_ORIGIN" placeholder:"URL" help:"The service to protect, such as http://127.0.0.1:3000."`
+	Listen string `default:"127.0.0.1:8080" env:"HERDLESS_LISTEN" placeholder:"ADDR" help:"Where clients connect. Default ${default}."`
+	Store  string `env:"HERDLESS_STORE" placeholder:"URL" help:"What the fleet shares: redis://…, memcached://… or a file's path. Default none."`
+	Name   string `default:"http" env:"HERDLESS_NAME" help:"Keeps this fleet's records apart from others in the store."`
+
+	Memory               byteSize      `group:"Caching" default:"256MiB" env:"HERDLESS_MEMORY" placeholder:"SIZE" help:"Memory for responses. Default ${default}."`
+	MaxBody              byteSize      `group:"Caching" env:"HERDLESS_MAX_BODY" placeholder:"SIZE" help:"Longer bodies stream through uncached. Default 8MiB, or a quarter of --memory if less."`
+	DefaultTTL           time.Duration `group:"Caching" env:"HERDLESS_DEFAULT_TTL" placeholder:"TIME" help:"Cache responses that state no lifetime for this long. Default none."`
+	StaleWhileRevalidate time.Duration `group:"Caching" env:"HERDLESS_STALE_WHILE_REVALIDATE" placeholder:"TIME" help:"Serve an expired response this long while refreshing it, unless it says otherwise."`
+	StaleIfError         time.Duration `group:"Caching" env:"HERDLESS_STALE_IF_ERROR" placeholder:"TIME" help:"Serve an expired response this long in place of a 5xx, unless it says otherwise."`
+	Keep                 time.Duration `group:"Caching" default:"1h" env:"HERDLESS_KEEP" help:"Keep an expired response this long, to revalidate it and to serve it while the origin is unreachable."`
+	IgnoreQuery          []string      `group:"Caching" env:"HERDLESS_IGNORE_QUERY" placeholder:"NAME" help:"Query parameters to drop, such as utm_*,gclid."`
+	IgnoreNoCache        bool          `group:"Caching" env:"HERDLESS_IGNORE_NO_CACHE" help:"Disregard no-cache and the rest of a client's Cache-Control."`
+	Warm                 string        `group:"Caching" env:"HERDLESS_WARM" placeholder:"FILE" help:"Request these URLs or paths, one a line, at the start."`
+
+	OriginConcurrency int           `group:"Origin" env:"HERDLESS_ORIGIN_CONCURRENCY" placeholder:"N" help:"Requests that may wait for the origin at once. Default 256 for cacheable ones, and no cap for others."`
+	OriginTimeout     time.Duration `group:"Origin" default:"1m" env:"HERDLESS_ORIGIN_TIMEOUT" help:"How long the origin may take to begin its response."`
+	RewriteHost       bool          `group:"Origin" env:"HERDLESS_REWRITE_HOST" help:"Send the origin's own name as Host, not the client's."`
+	TrustForwarded    bool          `group:"Origin" env:"HERDLESS_TRUST_FORWARDED" help:"Pass on Forwarded and X-Forwarded-*, and cache by them. For use behind your own load balancer."`
+
+	Admin           string        `group:"Operation" env:"HERDLESS_ADMIN" placeholder:"ADDR" help:"Serve purge, health, metrics and the dashboard here. Default off."`
+	AdminToken      string        `group:"Operation" env:"HERDLESS_ADMIN_TOKEN" placeholder:"TOKEN" help:"Required unless --admin is on loopback."`
+	AccessLog       bool          `group:"Operation" env:"HERDLESS_ACCESS_LOG" help:"Log every request."`
+	LogFormat       string        `group:"Operation" default:"text" enum:"text,json" env:"HERDLESS_LOG_FORMAT" help:"text or json."`
+	ShutdownTimeout time.Duration `group:"Operation" default:"20s" env:"HERDLESS_SHUTDOWN_TIMEOUT" help:"How long requests may finish after SIGTERM."`
+}
+
+func (c *proxyCmd) check() error {
+	switch {
+	case min(c.DefaultTTL, c.StaleWhileRevalidate, c.StaleIfError, c.Keep, c.ShutdownTimeout) < 0:
+		return errors.New("--default-ttl, --keep, --shutdown-timeout and the stale windows cannot be negative")
+	case c.OriginTimeout <= 0:
+		return errors.New("--origin-timeout must be positive")
+	case c.OriginConcurrency < 0:
+		return errors.New("--origin-concurrency cannot be negative")
+	case c.Memory < 1<<16:
+		return errors.New("--memory must be at least 64KiB; give it a unit, as in 512MB")
+	case c.MaxBody > min(c.Memory, 1<<30):
+		return errors.New("--max-body can be neither over --memory nor over 1GiB")
+	case c.Listen == "":
+		return errors.New("--listen needs an address, such as 127.0.0.1:8080")
+	}
+	return nil
+}
+
+func (c *proxyCmd) Run(ctx context.Context, out *streams) error {
+	origin, err := proxy.ParseOrigin(c.Origin)
+	if err = errors.Join(err, c.check()); err != nil {
+		return exitError{exitUsage, err}
+	}
+	urls, err := c.warmURLs()
+	if err != nil {
+		return usageErrorf("--warm: %w", err)
+	}
+	logger := slog.New(slog.NewTextHandler(out.stderr, nil))
+	if c.LogFormat == "json" {
+		logger = slog.New(slog.NewJSONHandler(out.stderr, nil))
+	}
+
+	public, err := net.Listen("tcp", c.Listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	defer public.Close()
+	if origin.Host == public.Addr().String() {
+		return usageErrorf("--origin is the proxy's own address; give another --listen")
+	}
+	var admin net.Listener
+	if c.Admin != "" {
+		if admin, err = net.Listen("tcp", c.Admin); err != nil {
+			return fmt.Errorf("--admin: %w", err)
+		}
+		defer admin.Close()
+		if err := proxy.CheckAdmin(admin.Addr(), c.AdminToken); err != nil {
+			return exitError{exitUsage, err}
+		}
+		if origin.Host == admin.Addr().String() {
+			return usageErrorf("--origin is the admin listener, which must not be public")
+		}
+	}
+
+	cache, closeCache, err := c.openCache(logger)
+	if err != nil {
+		return err
+	}
+	defer closeCache()
+	p := proxy.New(proxy.Config{
+		Origin: origin, RewriteHost: c.RewriteHost, TrustForwarded: c.TrustForwarded,
+		Timeout: c.OriginTimeout, Concurrency: c.OriginConcurrency, AccessLog: c.AccessLog, Logger: logger,
+	}, cache)
+	defer p.Close()
+
+	// With a small heap, net/http's own garbage starts a collection every few
+	// thousand requests. These pages raise the threshold, and are never touched.
+	defer runtime.KeepAlive(make([]byte, min(c.Memory/8, 32<<20)))
+
+	group, ctx := errgroup.WithContext(ctx)
+	var warmed atomic.Bool
+	warmed.Store(c.Warm == "")
+	if admin != nil {
+		handler := p.AdminHandler(proxy.Admin{
+			Token: c.AdminToken, Ready: warmed.Load, Metrics: proxyMetrics(cache), Dashboard: dashboard.New(cache),
+		})
+		logger.Info("admin listening", "addr", admin.Addr().String())
+		group.Go(func() error { return proxy.Serve(ctx, admin, handler, c.ShutdownTimeout, logger) })
+	}
+	logger.Info("listening", "addr", public.Addr().String(), "origin", origin.String())
+	group.Go(func() error { return proxy.Serve(ctx, public, p, c.ShutdownTimeout, logger) })
+	if c.Warm != "" {
+		p.Warm(ctx, urls)
+		warmed.Store(true)
+	}
+	<-ctx.Done()
+	logger.Info("stopping")
+	return group.Wait()
+}
+
+func (c *proxyCmd) warmURLs() ([]string, error) {
+	if c.Warm == "" {
+		return nil, nil
+	}
+	file, err := os.Open(c.Warm)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return proxy.ReadURLs(file)
+}
+
+// openCache returns the cache, and the function that closes it and its store.
+func (c *proxyCmd) openCache(logger *slog.Logger) (*httpcache.Cache, func(), error) {
+	cfg := httpcache.Config{
+		Name: c.Name, MaxMemory: int64(c.Memory), MaxBodySize: int64(c.MaxBody),
+		MaxLoads: c.OriginConcurrency, LoadTimeout: c.OriginTimeout,
+		DefaultTTL: c.DefaultTTL, StaleWhileRevalidate: c.StaleWhileRevalidate, StaleIfError: c.StaleIfError, Keep: c.Keep,
+		IgnoreRequestDirectives: c.IgnoreNoCache, Logger: logger,
+	}
+	for name := range httpfield.Members(c.IgnoreQuery) { // "a, b," is a and b
+		cfg.IgnoreQuery = append(cfg.IgnoreQuery, name)
+	}
+	if c.Keep == 0 {
+		cfg.Keep = herdless.Off
+	}
+	closeStore := func() error { return nil }
+	if c.Store != "" {
+		s, err := openStore(c.Store)
+		if err != nil {
+			return nil, nil, err
+		}
+		cfg.Store, closeStore = s, s.Close
+	}
+	cache, err := httpcache.New(cfg)
+	if err != nil {
+		return nil, nil, exitError{exitUsage, errors.Join(err, closeStore())}
+	}
+	return cache, func() {
+		// No client is left, so this waits only for refreshes.
+		ctx, cancel := context.WithTimeout(context.Background(), min(c.ShutdownTimeout, 2*time.Second))
+		defer cancel()
+		if err := errors.Join(cache.Close(ctx), closeStore()); err != nil {
+			logger.Warn("closing the cache", "error", err)
+		}
+	}, nil
+}
+
+func proxyMetrics(cache *httpcache.Cache) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(promherdless.NewCollector(cache),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}

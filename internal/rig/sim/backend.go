@@ -1,0 +1,232 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/herdless/herdless/internal/format/keys"
+	"github.com/herdless/herdless/store"
+)
+
+const cacheName = "sim"
+
+// sabotage breaks one of the mechanisms that the promises rest on.
+type sabotage int
+
+const (
+	intact         sabotage = iota
+	noFence                 // a commit succeeds without its lease
+	noRenewal               // a renewal succeeds, and moves nothing
+	noTagCheck              // a read finds a tag's mark even after its deletion
+	noAnnouncement          // a write leaves no announcement in the store
+	noFilter                // the filter is given every key
+	noOffer                 // a loader's offer goes nowhere
+	noVersion               // every release has the same Config.Version
+	noCoexistence           // a commit removes the values of other releases
+	noSharedDelete          // a deletion spares the values of other releases
+	noStrict                // Config.Strict is left out
+	noKeyTags               // Config.KeyTags is left out
+	noSharedErrors          // Config.SharedErrors is left out
+	noContext               // Config.Context is left out
+	noLocalFailure          // a loader does not mark its error
+	noStoreClock            // at a step back, the store's clock stops instead, which no instance can see
+)
+
+// backend is the far end of every wire: the store, and a record of what
+// reached it.
+type backend struct {
+	*history
+	sabotage sabotage
+	mem      memory
+
+	// busy is held over each call of mem, and so while it sends notices.
+	busy   sync.Mutex
+	writer *write                // on whose behalf the present call is made
+	marks  map[string]store.Mark // the latest of each record ever touched
+	lost   []store.Token         // leases that the store said were gone; a step back can revive them
+
+	// revoked has the times at which each record lost a running lease to
+	// anything but a commit, or lost what had been committed.
+	revoked map[string][]time.Duration
+}
+
+func (b *backend) read(on *instance, q store.Query) ([]store.Snapshot, error) {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	snapshots := make([]store.Snapshot, len(q.Keys))
+	for i, key := range q.Keys {
+		snapshots[i] = b.mem.read(key)
+		if _, isTag := keys.AsTag(key); isTag && b.sabotage == noTagCheck {
+			snapshots[i].Mark = b.marks[key]
+		}
+	}
+	b.note(on, nil, "    store: read %v", readLog{q.Keys, snapshots})
+	return snapshots, nil
+}
+
+func (b *backend) apply(on *instance, w *write, batch store.Batch) []store.Result {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	b.writer, on.name = w, batch.From
+	results := make([]store.Result, len(batch.Steps))
+	for i, step := range batch.Steps {
+		if step.Op == store.Delete || step.Op == store.Seize || step.Op == store.Expire {
+			b.noteUpset(on, step.Key, "    store: removing from %q", step.Key)
+		}
+		results[i] = b.step(batch.From, step)
+		if mark := results[i].Mark; mark.ID != 0 || b.marks[step.Key].ID == 0 {
+			b.marks[step.Key] = mark
+		}
+	}
+	b.note(on, nil, "    store: %v", applyLog{batch.Steps, results})
+	return results
+}
+
+// step takes a step and, if it is an instance's, sends its notice. It needs busy.
+func (b *backend) step(from string, step store.Step) store.Result {
+	if step.Op == store.Renew && b.sabotage == noRenewal {
+		return store.Result{Status: store.Done}
+	}
+	if b.sabotage == noAnnouncement {
+		step.Announce = 0
+	}
+	was := b.mem.read(step.Key)
+	result := b.mem.apply(from, step)
+	if result.Status == store.Lost {
+		b.lost = append(b.lost, step.Token)
+	}
+	removes := step.Op == store.Delete || step.Op == store.Seize || step.Op == store.Expire
+	if was.Lease.Deadline.After(result.Now) && was.Lease.Token != result.Lease.Token && step.Op != store.Commit ||
+		removes && len(was.Values) > 0 {
+		b.revoked[step.Key] = append(b.revoked[step.Key], b.now())
+	}
+
+	record := b.mem.records[step.Key]
+	switch {
+	case b.sabotage == noFence && step.Op == store.Commit && result.Status == store.Lost:
+		b.mem.apply(from, store.Step{Op: store.Seize, Key: step.Key, Token: step.Token, TTL: ms})
+		result = b.mem.apply(from, step)
+	case b.sabotage == noCoexistence && step.Op == store.Commit && result.Status == store.Done:
+		record.Values = record.Values[:1]
+		b.mem.records[step.Key] = record
+	case b.sabotage == noSharedDelete && step.Op == store.Delete && len(was.Values) > 1:
+		record.Values = was.Values[1:]
+		b.mem.records[step.Key] = record
+	}
+	if event := step.Op.Event(); event != 0 && result.Status == store.Done && from != "" {
+		b.mem.notify(store.Notice{Event: event, Key: step.Key, From: from})
+	}
+	return result
+}
+
+func (b *backend) clear(on *instance, w *write, s store.Sweep) (string, error) {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	b.writer = w
+	b.noteUpset(on, "", "    store: clear")
+	for key := range b.marks {
+		b.revoked[key] = append(b.revoked[key], b.now())
+		b.mem.apply(s.From, store.Step{Op: store.Delete, Key: key})
+	}
+	b.mem.notify(store.Notice{Event: store.Cleared, From: s.From})
+	return "", nil
+}
+
+// subscribe starts a radio's notices, until stop.
+func (b *backend) subscribe(r *radio) (stop func()) {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	b.mem.subscribers = append(b.mem.subscribers, r)
+	r.deliver(store.Notice{Event: store.Listening}, nil)
+	return func() {
+		b.busy.Lock()
+		defer b.busy.Unlock()
+		b.mem.subscribers = slices.DeleteFunc(b.mem.subscribers, func(other *radio) bool { return other == r })
+	}
+}
+
+// evict drops a record without a notice, as a full Redis would.
+func (b *backend) evict(storeKey string) {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	b.noteUpset(nil, storeKey, "store evicts %q", storeKey)
+	b.step("", store.Step{Op: store.Delete, Key: storeKey})
+}
+
+// noteUpset records an upset to one record, or to all if the key is empty. One
+// that is no instance's doing is an eviction.
+func (h *history) noteUpset(on *instance, storeKey, format string, args ...any) {
+	key, isEntry := keys.AsEntry(storeKey)
+	if !isEntry {
+		key = ""
+	}
+	h.note(on, func(m moment) {
+		h.upsets = append(h.upsets, &upset{span: span{m, m}, key: key, tagged: storeKey != "" && !isEntry, eviction: on == nil})
+	}, format, args...)
+}
+
+// leftovers returns the keys of the records that are still there.
+func (b *backend) leftovers() (left []string) {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	for key := range b.marks {
+		if !b.mem.read(key).Until().IsZero() {
+			left = append(left, key)
+		}
+	}
+	return left
+}
+
+// leasesOf returns the keys whose leases are in the instance's name.
+func (b *backend) leasesOf(on *instance) (held []string) {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	for key := range b.mem.records {
+		if lease := b.mem.read(key).Lease; lease.Token != 0 && lease.Holder == on.name && !slices.Contains(b.lost, lease.Token) {
+			held = append(held, key)
+		}
+	}
+	return held
+}
+
+type readLog struct {
+	keys      []string
+	snapshots []store.Snapshot
+}
+
+func (l readLog) String() string {
+	var b strings.Builder
+	for i, s := range l.snapshots {
+		fmt.Fprintf(&b, "%s(newest %s lease %s mark %s) ", l.keys[i], short(s.Newest()), short(s.Lease.Token), short(s.Mark.ID))
+	}
+	return b.String()
+}
+
+type applyLog struct {
+	steps   []store.Step
+	results []store.Result
+}
+
+func (l applyLog) String() string {
+	ops := [...]string{"", "acquire", "seize", "renew", "commit", "release", "delete", "expire", "pin", "tick", "date"}
+	statuses := [...]string{"", "done", "held", "changed", "lost", "too large"}
+	var b strings.Builder
+	for i, step := range l.steps {
+		r, token := l.results[i], step.Token
+		if r.Mark.ID != 0 {
+			token = r.Mark.ID
+		}
+		fmt.Fprintf(&b, "%s %s(%s) %s; ", ops[step.Op], step.Key, short(token), statuses[r.Status])
+	}
+	return b.String()
+}
+
+func short(t store.Token) string {
+	if t == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%04x", uint16(t))
+}

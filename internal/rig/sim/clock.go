@@ -1,0 +1,124 @@
+package sim
+
+// Steps of the store's clock and of the instances' wall clocks, and the
+// exceptions that they cause. The history is on the monotonic clock.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless/internal/coord/clock"
+)
+
+const (
+	storeSteps = 2 // in one run, at most
+	longStep   = time.Hour
+
+	// leapNoticed is how soon an instance notices that its wall clock has leapt.
+	leapNoticed = time.Second
+)
+
+// clockStep is a clock being set: forward if by is positive.
+type clockStep struct {
+	at, by time.Duration
+	on     *instance // nil for the store
+}
+
+// pickStep returns a step that is too short to be seen, one that a clock makes
+// up for within a run, or one that it does not.
+func pickStep(d *dice) time.Duration {
+	size := pick(d, 300*ms, 1500*ms, longStep, longStep)
+	return pick(d, size, -size)
+}
+
+func (h *history) noteStep(on *instance, by time.Duration) {
+	h.note(on, func(m moment) { h.steps = append(h.steps, clockStep{m.at, by, on}) }, "clock steps by %v", by)
+}
+
+func (b *backend) setClock(by time.Duration) {
+	b.busy.Lock()
+	defer b.busy.Unlock()
+	b.noteStep(nil, by)
+	if by < 0 && b.sabotage == noStoreClock {
+		b.mem.stopped = b.mem.now()
+	}
+	b.mem.offset += by
+}
+
+func (in *instance) setClock(by time.Duration) {
+	in.noteStep(in, by)
+	in.offset.Add(int64(by))
+}
+
+// WallClock gives the cache its instance's wall clock.
+func (w *wire) WallClock() clock.Wall {
+	return func() time.Time { return time.Now().Add(time.Duration(w.on.offset.Load())) }
+}
+
+// storeLeapt reports whether the store's clock went forward between two times,
+// which makes leases lapse.
+func (f *fleet) storeLeapt(from, to time.Duration) bool {
+	return slices.ContainsFunc(f.steps, func(s clockStep) bool { return s.on == nil && s.by > 0 && from <= s.at && s.at <= to })
+}
+
+// slightLeaps returns by how much the store's clock went forward between two
+// times, in steps that are too short to be seen.
+func (f *fleet) slightLeaps(from, to time.Duration) (sum time.Duration) {
+	for _, s := range f.steps {
+		if s.on == nil && 0 < s.by && s.by <= clock.Tolerance && from <= s.at && s.at <= to {
+			sum += s.by
+		}
+	}
+	return sum
+}
+
+// mayAgeEarly reports whether a step can have made a result of these times seem
+// older than it is. A wall clock that goes back has no effect at all.
+func (f *fleet) mayAgeEarly(from, to time.Duration) bool {
+	return slices.ContainsFunc(f.steps, func(s clockStep) bool {
+		switch {
+		case s.at > to:
+			return false
+		case s.on != nil:
+			return s.by > 0 && s.at+leapNoticed >= from
+		case s.at >= from:
+			return true
+		}
+		// A later result may be taken for one from before a step back if its writer
+		// missed the step, or may have meant an earlier one of the same size.
+		missed := slices.ContainsFunc(f.instances, func(in *instance) bool { return !f.saw(in, s) })
+		repeated := slices.ContainsFunc(f.steps, func(e clockStep) bool { return e.on == nil && e.by == s.by && e.at < s.at })
+		return s.by < -clock.Tolerance && (missed || repeated)
+	})
+}
+
+// unseenSteps returns by how much the store's clock went back between two times
+// with no way for an instance to know. A long step leaves every earlier date in
+// the future, which any instance can see.
+func (f *fleet) unseenSteps(in *instance, from, to time.Duration) (sum time.Duration) {
+	for _, s := range f.steps {
+		if s.on == nil && s.by < 0 && s.by > -longStep && from <= s.at && s.at <= to && !f.saw(in, s) {
+			sum -= s.by
+		}
+	}
+	return sum
+}
+
+// saw reports whether a step of the store's clock is over the tolerance, and an
+// instance has a reading from each side of it with no other step between them.
+func (f *fleet) saw(in *instance, s clockStep) bool {
+	from, to := time.Duration(-1), never.at
+	for _, other := range f.steps {
+		switch {
+		case other.on != nil || other == s:
+		case other.at <= s.at:
+			from = other.at
+		default:
+			to = other.at
+		}
+	}
+	within := func(from, to time.Duration) bool {
+		return slices.ContainsFunc(in.readings, func(r span) bool { return from < r.begin.at && r.end.at < to })
+	}
+	return s.by.Abs() > clock.Tolerance && within(from, s.at) && (to == never.at || within(s.at, to))
+}

@@ -1,0 +1,57 @@
+// Package sim runs whole fleets under testing/synctest, with faults, and checks
+// what happened against the promises in docs/guarantees.md.
+//
+//	go test ./internal/rig/sim                                  a few hundred seeds
+//	go test ./internal/rig/sim -run Fleet -seeds 100000 -timeout 0
+//	go test ./internal/rig/sim -run Fleet -seeds 1000 -seed 5000   from seed 5000 on
+//	go test ./internal/rig/sim -run Fleet -seed 42 -count 50       one seed
+//
+// A seed fixes the configuration, the script and the stream of faults. It does
+// not fix the order of goroutines or the cache's own jitter, so a failure prints
+// its whole history, and its seed may need a few runs to fail again.
+//
+// # What runs
+//
+// Up to four instances share a store in memory, or one has no store. The script has
+// reads of every kind, some with deadlines or cancelled; Set and the four
+// invalidations; restarts, crashes, partitions and evictions. Loaders are slow,
+// fail, panic, outlive LoadTimeout, read other keys and call Offer. Instances
+// may differ in Version and in Strict, and have a filter whose builds are slow or
+// fail. Errors may be shared, permanent or local.
+//
+// Store calls are delayed, refused, dropped, applied twice, applied with the reply lost,
+// applied after their timeout, or given up late by a stalled process. Notices
+// are delayed, duplicated and dropped, with or without a warning, or the store
+// has none. The store's clock and the instances' wall clocks step both ways.
+// Only the cache's public API is used, and its test seam for the wall clock.
+//
+// # What is checked
+//
+//   - P1: no two loads of a key overlap, and none repeats a fresh one.
+//   - P2: no read gets what an invalidation removed before the read began.
+//   - P4: a failure reaches callers only during its backoff, in which nothing is
+//     loaded, and an invalidation ends that. SharedErrors match everywhere. A
+//     LocalFailure stays on its instance until three have failed in a row.
+//   - P6: no value outlives its lifetime, and stale values are served when, and
+//     only when, their windows say so. No step of a clock extends a lifetime,
+//     unless the store's went back by a little and the instance could not see it.
+//   - P8: a Version gets only its own values and failures, and reloads none of
+//     them because of another. P1 and P2 hold across Versions.
+//   - P9: MaxLoads and MaxBatch hold, and no loader waits for itself.
+//   - P11: a key is denied only if a build that is young enough lacks it, no tier
+//     has it and nobody announced it. Such a key is not loaded.
+//   - P12: Close leaves no goroutine, flight or lease, and every record expires.
+//   - P13: a load has the values that it should and no others. With
+//     Config.Context, a call's context is not used once the call has returned.
+//   - P14: a Strict instance serves only what it has made, or the store has
+//     confirmed, within LocalTTL. A failing store is no exception to P2 for it.
+//   - A loader's first Offer answers its own instance's lone reads at once, and
+//     no others. It is not kept, and P2 holds for it.
+//   - Every answer is that of a load or a Set of its key, or an error with a
+//     cause in the history, and comes within its budget.
+//
+// An exception to a promise counts only if the history shows its cause, at the
+// right key and time. A fifth of the seeds are calm, as are two keys of every
+// seed: nothing is done to them that would be an exception. The tests also break
+// one mechanism at a time, to see the checker object.
+package sim
