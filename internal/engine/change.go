@@ -219,7 +219,7 @@ func (e *Engine) dropTagsLocal(tags ...string) {
 	epoch := e.local.Epoch()
 	for _, name := range tags {
 		if e.tags.Invalidate(name, epoch+1) {
-			e.garbage.pending = true
+			e.local.ExpectGarbage()
 		}
 	}
 	e.local.Advance()

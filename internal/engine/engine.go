@@ -76,7 +76,6 @@ type Engine struct {
 	agenda   agenda
 	failures failureTable
 	tags     local.Tags
-	garbage  garbage
 }
 
 // New returns a running engine. With a store that sends notices, it waits up to

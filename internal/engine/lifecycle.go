@@ -118,16 +118,6 @@ func (e *Engine) idleTimer(task func()) *time.Timer {
 	return timer
 }
 
-// garbage says when to look for entries that a tag or a Clear has invalidated.
-type garbage struct {
-	pending   bool
-	notBefore time.Duration
-}
-
-// sweepPause is the time between sweeps for each entry that a sweep visits. It
-// keeps them to about a hundredth of a processor.
-const sweepPause = 10 * time.Microsecond
-
 // keepHouse does the work that is kept off the read path.
 func (e *Engine) keepHouse() time.Duration {
 	e.mu.Lock()
@@ -140,16 +130,9 @@ func (e *Engine) keepHouse() time.Duration {
 	}
 	e.tags.Forget(oldest)
 	e.failures.prune(now)
-	sweep := e.garbage.pending && now >= e.garbage.notBefore
-	if sweep {
-		e.garbage = garbage{notBefore: now + time.Duration(e.local.Len())*sweepPause}
-	}
 	e.mu.Unlock()
 
-	if sweep {
-		e.local.Sweep()
-	}
-	e.local.FreeExpired()
+	e.local.Tidy()
 	e.refreshAlways()
 	return time.Second
 }

@@ -24,7 +24,6 @@ func (e *Engine) hear(n store.Notice) {
 	switch {
 	case n.Event == store.Cleared:
 		e.clearLocal()
-		e.garbage = garbage{pending: true}
 	case isTag && n.Event == store.Deleted:
 		e.dropTagsLocal(tag)
 	case !isKey:

@@ -1,89 +1,57 @@
 package local
 
 // Freeing the entries that can no longer be served. Otter could do it, but it
-// would keep a goroutine for each tier.
+// would keep a goroutine for each tier, and two more pointers for each entry.
 
 import (
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/herdless/herdless/internal/flight"
 )
 
-// calendar lists, for each second, the hashes of the entries that are of no more
-// use by then. A hash stays listed when its entry is replaced or evicted.
-type calendar struct {
-	mu      sync.Mutex
-	seconds map[int64][]uint64
-	next    int64 // no earlier second is listed
-	size    int
+// sweepPause is the time between sweeps for each entry that a sweep visits. It
+// keeps them to about a hundredth of a processor.
+const sweepPause = 10 * time.Microsecond
+
+// garbage says when the tier is next worth sweeping.
+type garbage struct {
+	from      atomic.Int64 // no entry is of no more use before this instant
+	notBefore atomic.Int64 // the end of the pause after the last sweep
 }
 
-func (c *calendar) add(hash uint64, until Instant) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.seconds == nil {
-		c.seconds = map[int64][]uint64{}
+// expect notes that there will be garbage by that time.
+func (g *garbage) expect(at Instant) {
+	for from := g.from.Load(); int64(at) < from && !g.from.CompareAndSwap(from, int64(at)); {
+		from = g.from.Load()
 	}
-	second := max(int64(until/time.Second)+1, c.next)
-	c.seconds[second] = append(c.seconds[second], hash)
-	c.size++
 }
 
-// take removes and returns the hashes that are due, and says how many remain.
-func (c *calendar) take(now Instant) (due []uint64, left int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	last := int64(now / time.Second)
-	visit := func(second int64) {
-		due = append(due, c.seconds[second]...)
-		delete(c.seconds, second)
-	}
-	if last-c.next < int64(len(c.seconds)) {
-		for second := c.next; second <= last; second++ {
-			visit(second)
-		}
-	} else { // the machine may have slept for years
-		for second := range c.seconds {
-			if second <= last {
-				visit(second)
-			}
-		}
-	}
-	c.next, c.size = last+1, c.size-len(due)
-	return due, c.size
-}
+// ExpectGarbage tells the tier that a tag of some of its entries was invalidated.
+func (t *Tier) ExpectGarbage() { t.garbage.expect(0) }
 
-func (c *calendar) reset() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.seconds, c.size = nil, 0
-}
-
-// FreeExpired frees the entries whose last window has ended. Its cost follows
-// their number, and it may run concurrently with anything.
-func (t *Tier) FreeExpired() {
-	now := t.Now()
-	due, left := t.expiries.take(now)
-	for _, hash := range due {
-		if e := t.stored(hash); e != nil && now >= e.Until() {
-			t.home(e).drop(hash, e)
-		}
-	}
-	if left > 2*t.Len()+1024 { // most are of entries that have gone
+// Tidy sweeps the tier if that would free anything, and the last sweep is long
+// enough ago.
+func (t *Tier) Tidy() {
+	if now := int64(t.Now()); now >= t.garbage.from.Load() && now >= t.garbage.notBefore.Load() {
 		t.Sweep()
 	}
 }
 
-// Sweep frees the entries that have been invalidated. It visits every entry,
-// and may run concurrently with anything.
+// Sweep frees the entries that have been invalidated, or whose last window has
+// ended. It visits every entry, and may run concurrently with anything.
 func (t *Tier) Sweep() {
-	t.expiries.reset()
+	now, next := t.Now(), flight.Never
+	t.garbage.notBefore.Store(int64(now + time.Duration(t.Len())*sweepPause))
+	t.garbage.from.Store(int64(next))
 	for _, s := range [...]storage{t.values, t.absences} {
 		for hash, e := range s.all() {
-			if t.valid(e) {
-				t.expiries.add(hash, e.Until())
+			if until := e.Until(); now < until && t.valid(e) {
+				next = min(next, until)
 			} else {
 				s.drop(hash, e)
 			}
 		}
 	}
+	t.garbage.expect(next)
 }

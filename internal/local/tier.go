@@ -39,7 +39,7 @@ type Tier struct {
 	absences  storage
 	anyAbsent atomic.Bool // one has been stored; until then a miss need not look
 
-	expiries calendar
+	garbage  garbage
 	departed departed
 	extra    extraReads
 	hits     Counter
@@ -141,7 +141,7 @@ func (t *Tier) Put(key Key, e *Entry, valid Epoch) {
 		e.setHistory(heat)
 	}
 	t.home(e).put(key.Hash, e)
-	t.expiries.add(key.Hash, e.Until())
+	t.garbage.expect(e.Until())
 	t.front.resize(t.values.size())
 }
 
@@ -200,6 +200,7 @@ func (t *Tier) Doubted() Epoch { return t.doubted.Load() }
 func (t *Tier) Clear() {
 	t.cleared.Store(t.Epoch() + 1)
 	t.Advance()
+	t.ExpectGarbage()
 }
 
 // Len returns about how many entries the tier holds.

@@ -253,18 +253,16 @@ func TestOnlyEvictionsBuyOtterMoreReads(t *testing.T) {
 func TestEntriesAreFreedWhenTheirLastWindowEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tier := intTier(100)
-		for range 5000 { // each listing but the last is of an entry that has gone
-			put(tier, 0, 0)
-		}
+		put(tier, 0, 0)
 		longer := newEntry(1, 0)
 		longer.Terms = &Terms{StaleIfError: time.Hour}
 		put(tier, 1, 0)
 		tier.Put(keyOf(tier, 1), longer, tier.Epoch())
 
 		for _, want := range []int{2, 1, 0} {
-			tier.FreeExpired()
-			if tier.Len() != want || tier.expiries.size != want {
-				t.Errorf("%d entries and %d listings at %v, want %d", tier.Len(), tier.expiries.size, tier.Now(), want)
+			tier.Tidy()
+			if tier.Len() != want {
+				t.Errorf("%d entries at %v, want %d", tier.Len(), tier.Now(), want)
 			}
 			time.Sleep(time.Hour + time.Second)
 		}
