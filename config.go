@@ -10,7 +10,7 @@ import (
 )
 
 // Off turns off a setting that is on by default. It is valid for Jitter, Beta,
-// NotFoundTTL, StaleWait, LocalTTL and MaxLoads.
+// NotFoundTTL, StaleWait, LocalTTL, MaxLoads and MaxStoreWait.
 const Off = -1
 
 // Config describes a cache. TTL is required, and Name if there is a Store; a
@@ -111,8 +111,12 @@ type Config[K comparable, V any] struct {
 	// MaxWait limits the wait for another instance's lease, or for a load slot.
 	// Default LoadTimeout + 2*LeaseTTL.
 	MaxWait time.Duration
-	// StoreTimeout limits one call of the store. Default 250ms.
+	// StoreTimeout is how long the store's server may be silent before a call
+	// fails. On a store that cannot tell, it limits the whole call. Default 250ms.
 	StoreTimeout time.Duration
+	// MaxStoreWait limits a call of a store that is slow but answering. Default
+	// 20*StoreTimeout, but at most 5s. Off makes StoreTimeout the limit.
+	MaxStoreWait time.Duration
 	// OnWaitTimeout says what a miss does when MaxWait is over. A wait for a load
 	// slot never ends in a load, which would break MaxLoads.
 	OnWaitTimeout Fallback

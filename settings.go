@@ -44,6 +44,7 @@ func settingsOf[K comparable, V any](cfg *Config[K, V]) *settings {
 		MaxWeight: cfg.MaxWeight, MaxLoads: cfg.MaxLoads, MaxBatch: cfg.MaxBatch,
 		Store: cfg.Store, Version: cfg.Version, LocalTTL: cfg.LocalTTL, Strict: cfg.Strict,
 		LeaseTTL: cfg.LeaseTTL, LoadTimeout: cfg.LoadTimeout, MaxWait: cfg.MaxWait, StoreTimeout: cfg.StoreTimeout,
+		MaxStoreWait:  cfg.MaxStoreWait,
 		OnWaitTimeout: engine.Fallback(cfg.OnWaitTimeout), OnStoreDown: engine.Fallback(cfg.OnStoreDown),
 		Hooks: cfg.Hooks.forEngine(cfg.Name), Logger: cfg.Logger,
 	}
@@ -122,6 +123,7 @@ func (s *settings) validate() error {
 	c.notNegative("LoadTimeout", int64(s.LoadTimeout))
 	c.notNegative("MaxWait", int64(s.MaxWait))
 	c.notNegative("StoreTimeout", int64(s.StoreTimeout))
+	c.notNegativeOrOff("MaxStoreWait", float64(s.MaxStoreWait))
 	const fallbacks = "must be FallbackLoad, FallbackError or FallbackNotFound"
 	c.need(engine.FallbackLoad <= s.OnWaitTimeout && s.OnWaitTimeout <= engine.FallbackNotFound, "OnWaitTimeout", fallbacks)
 	c.need(engine.FallbackLoad <= s.OnStoreDown && s.OnStoreDown <= engine.FallbackNotFound, "OnStoreDown", fallbacks)
@@ -163,6 +165,7 @@ func (s *settings) setDefaults() {
 	or(&s.LoadTimeout, 30*time.Second)
 	or(&s.MaxWait, s.LoadTimeout+2*s.LeaseTTL)
 	or(&s.StoreTimeout, 250*time.Millisecond)
+	or(&s.MaxStoreWait, 20*min(s.StoreTimeout, 250*time.Millisecond))
 	s.NotFoundTTL = max(s.NotFoundTTL, 0)
 	s.LeaseTTL = s.LeaseTTL.Truncate(time.Microsecond)
 

@@ -53,6 +53,13 @@ type Store interface {
 type Query struct {
 	Cache string   // matches [A-Za-z0-9_.-]{1,64}
 	Keys  []string // any bytes, up to MaxKeyLen of them
+
+	// Known and Slots are hints, which a store may ignore. Known is nil, or has
+	// for each key the ID of a large value that the caller has already, or zero.
+	// For a key with such an ID, the store may leave out the Data of that value,
+	// and of every value whose slot is not among Slots.
+	Known []Token
+	Slots []string
 }
 
 // Snapshot is a record as it stood at one time.

@@ -19,6 +19,7 @@ const (
 	answered reply = iota
 	refused        // with an error, in time
 	silent         // with no answer in time
+	slow           // with no answer within MaxStoreWait, from a server that showed life throughout
 )
 
 // breaker decides whether the store is worth asking. The zero breaker is closed.
@@ -30,7 +31,7 @@ type breaker struct {
 // after returns the breaker as a call leaves it. Only a probe closes it.
 func (b breaker) after(kind traffic, r reply) breaker {
 	switch {
-	case r == answered:
+	case r == answered, r == slow:
 		b.failures[kind] = 0
 	case r == refused && kind == writes: // it costs callers nothing, and a full store still has values to read
 	default:

@@ -35,6 +35,7 @@ type Receipt struct {
 	// load; or zero if there is no store to put an order on writes.
 	Status store.Status
 	ID     store.Token
+	Head   []byte // see Copy.Head
 
 	// To fit the store's limit, these were left out. With no tags, no
 	// invalidation could find the result, so it was given no lifetime either.
@@ -43,6 +44,9 @@ type Receipt struct {
 
 // Commit implements [Coordinator]. The leases are those of one Acquire.
 func (f *Fleet) Commit(results []Result) ([]Receipt, error) {
+	if f.committing.enter(len(results)) {
+		defer f.committing.leave()
+	}
 	marks, err := results[0].Lease.tags.finish(f.Link, f.tagLives(results))
 	if err != nil {
 		return nil, err
@@ -66,6 +70,7 @@ func (f *Fleet) Commit(results []Result) ([]Receipt, error) {
 			switch status := answers[n].Status; {
 			case status == store.Done && steps[n].Op == store.Commit:
 				receipt.Status, receipt.ID = store.Done, steps[n].Token
+				receipt.Head = headOf(steps[n].Value.Data, r.Body)
 			case status != store.TooLarge:
 				receipt.Status = store.Lost
 			case r.shrink(receipt):
@@ -147,7 +152,7 @@ func (f *Fleet) commitStep(r *Result, marks map[string]store.Token) store.Step {
 // storeLife returns how long the store keeps a result: at least until a waiter
 // that missed the notice has polled.
 func (f *Fleet) storeLife(life payload.Lifetime) time.Duration {
-	return (max(life.Total(), 2*time.Second+2*f.Timeout) + time.Microsecond - 1).Truncate(time.Microsecond)
+	return (max(life.Total(), 2*time.Second+2*f.limit()) + time.Microsecond - 1).Truncate(time.Microsecond)
 }
 
 func later(a, b time.Time) time.Time {

@@ -19,16 +19,21 @@ type Terms struct {
 // Fleet coordinates the instances that share a store.
 type Fleet struct {
 	*Link
-	terms       Terms
-	slots       payload.Slots
-	unsubscribe func() // set by Subscribe, if the store sends notices
+	terms Terms
+	slots payload.Slots
+	// Commits have a lane of their own, so that leases end as fast as they begin.
+	asking, committing lane
+	unsubscribe        func() // set by Subscribe, if the store sends notices
 }
 
 var _ Coordinator = (*Fleet)(nil)
 
 // NewFleet returns the coordinator of one instance.
 func NewFleet(cfg Config, terms Terms) *Fleet {
-	return &Fleet{Link: NewLink(cfg), terms: terms, slots: payload.SlotsOf(terms.Version)}
+	return &Fleet{
+		Link: NewLink(cfg), terms: terms, slots: payload.SlotsOf(terms.Version),
+		asking: make(lane, maxWide), committing: make(lane, maxWide),
+	}
 }
 
 // Subscribe implements [Coordinator].

@@ -84,7 +84,7 @@ func (l *Link) sweep(ctx context.Context, cursor string) (string, error) {
 		if err := ctx.Err(); err != nil {
 			return cursor, err
 		}
-		page, cancel := context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
+		page, cancel := l.bound(ctx)
 		next, err := l.Store.Clear(page, store.Sweep{Cache: l.Cache, From: l.Instance, Cursor: cursor})
 		err = l.observe(page, writes, keys.Counter, err)
 		cancel()
@@ -122,25 +122,32 @@ func (l *Link) replayFirst(ctx context.Context, records []string, toRead bool) e
 // replay replays all that was in the outbox when it began. Single records go
 // first, as a Clear may take long.
 func (l *Link) replay(ctx context.Context) error {
+	err := l.replayRecords(ctx)
 	l.mu.Lock()
-	records, serial, clear := l.outbox.all(), l.outbox.serial, l.outbox.clear
+	clear := l.outbox.clear
 	l.mu.Unlock()
-
-	_, err := inChunks(ctx, l, records, func(ctx context.Context, part []string) ([]store.Result, error) {
-		return nil, l.delete(ctx, part, serial)
-	})
 	if err != nil || clear.serial == 0 {
 		return err
 	}
 	cursor, err := l.sweep(ctx, clear.cursor)
 	r := answered
 	switch {
-	case errors.Is(err, errTimeout):
+	case errors.Is(err, errTimeout), errors.Is(err, errTooSlow):
 		r = silent
 	case err != nil:
 		r = refused
 	}
 	l.changeOutbox(func(o *outbox) { o.swept(clear, cursor, r) })
+	return err
+}
+
+func (l *Link) replayRecords(ctx context.Context) error {
+	l.mu.Lock()
+	records, serial := l.outbox.all(), l.outbox.serial
+	l.mu.Unlock()
+	_, err := inChunks(ctx, l, records, func(ctx context.Context, part []string) ([]store.Result, error) {
+		return nil, l.delete(ctx, part, serial)
+	})
 	return err
 }
 

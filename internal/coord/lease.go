@@ -37,6 +37,9 @@ type Lease struct {
 
 // Acquire implements [Coordinator].
 func (f *Fleet) Acquire(claims []Claim) ([]Lease, error) {
+	if f.asking.enter(len(claims)) {
+		defer f.asking.leave()
+	}
 	leases, steps := make([]Lease, len(claims)), make([]store.Step, len(claims))
 	for i, c := range claims {
 		leases[i] = Lease{name: keys.Entry(c.Key), record: c.Record}

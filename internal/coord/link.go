@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/internal/coord/clock"
+	"github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/support/ratelog"
 	"github.com/herdless/herdless/store"
 )
@@ -22,6 +23,7 @@ type Config struct {
 	Cache    string
 	Instance string
 	Timeout  time.Duration
+	MaxWait  time.Duration // for a call of a store that shows life meanwhile; ignored unless above Timeout
 	Announce time.Duration // how long a deleted key stays announced
 	Log      *ratelog.Logger
 }
@@ -31,8 +33,9 @@ type Link struct {
 	Config
 	Clock *clock.Follower // of the store
 
-	window atomic.Pointer[window]
-	errors atomic.Uint64
+	patient bool // the store measures silence, so Timeout is no deadline
+	window  atomic.Pointer[window]
+	errors  atomic.Uint64
 
 	ctx      context.Context // ends with Close, and with it the recovery
 	cancel   context.CancelFunc
@@ -50,7 +53,8 @@ type Link struct {
 
 // NewLink returns a link. It starts no goroutine while the store is healthy.
 func NewLink(cfg Config) *Link {
-	l := &Link{Config: cfg}
+	_, heeds := cfg.Store.(patience.Store)
+	l := &Link{Config: cfg, patient: heeds && cfg.MaxWait > cfg.Timeout}
 	l.Clock = clock.NewFollower(l.askClock)
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l
@@ -71,6 +75,11 @@ func (l *Link) Health() Health {
 
 // Read reads records, after replaying their unsent invalidations.
 func (l *Link) Read(records []string) ([]store.Snapshot, error) {
+	return l.readKnown(records, nil, nil)
+}
+
+// readKnown is Read with the hints of a store.Query. known maps records to values.
+func (l *Link) readKnown(records []string, known map[string]store.Token, slots []string) ([]store.Snapshot, error) {
 	return bothTries(l, records, func(ctx context.Context, records []string) ([]store.Snapshot, error) {
 		if l.Down() {
 			return nil, errDown
@@ -80,7 +89,14 @@ func (l *Link) Read(records []string) ([]store.Snapshot, error) {
 				return nil, err
 			}
 		}
-		return l.read(ctx, records)
+		q := store.Query{Keys: records}
+		if known != nil {
+			q.Known, q.Slots = make([]store.Token, len(records)), slots
+			for i, name := range records {
+				q.Known[i] = known[name]
+			}
+		}
+		return l.read(ctx, q)
 	})
 }
 
@@ -111,9 +127,10 @@ func (l *Link) admitAndApply(ctx context.Context, steps []store.Step) ([]store.R
 	return l.apply(ctx, steps)
 }
 
-func (l *Link) read(ctx context.Context, keys []string) ([]store.Snapshot, error) {
-	sent := time.Now()
-	snapshots, err := l.Store.Read(ctx, store.Query{Cache: l.Cache, Keys: keys})
+func (l *Link) read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+	q.Cache = l.Cache
+	keys, sent := q.Keys, time.Now()
+	snapshots, err := l.Store.Read(ctx, q)
 	if err == nil && len(snapshots) != len(keys) {
 		err = fmt.Errorf("it returned %d records for %d keys", len(snapshots), len(keys))
 	}

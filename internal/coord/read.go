@@ -1,6 +1,7 @@
 package coord
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -22,6 +23,19 @@ type Query struct {
 type Copy struct {
 	ID              store.Token // zero if there is none, or it is of no stored value
 	Age, SinceCheck time.Duration
+	// Head is the stored form less its body, if that is large. The store then need
+	// not send the value again.
+	Head []byte
+}
+
+// largeValue is the size from which a value is worth leaving out of a read.
+const largeValue = 4 << 10
+
+func headOf(data, body []byte) []byte {
+	if len(body) < largeValue {
+		return nil
+	}
+	return bytes.Clone(data[:len(data)-len(body)])
 }
 
 // Acceptor is the program that is to use the records of one Read.
@@ -35,6 +49,7 @@ type Record struct {
 	payload.View
 	Summary flight.Record
 
+	Head      []byte       // of the result; see Copy.Head
 	Holder    string       // of the lease, if there is one
 	OwnLease  bool         // that is this instance
 	Failure   payload.Note // the body of the note, unless an Expire has ended it
@@ -57,12 +72,24 @@ type history struct {
 
 // Read implements [Coordinator]. It reads the records of their tags too.
 func (f *Fleet) Read(queries []Query, accept Acceptor) ([]Record, error) {
+	if f.asking.enter(len(queries)) {
+		defer f.asking.leave()
+	}
 	names := make([]string, len(queries))
+	var known map[string]store.Token
+	var slots []string
 	for i, q := range queries {
 		names[i] = keys.Entry(q.Key)
+		if q.Copy.Head == nil {
+			continue
+		}
+		if known == nil {
+			known, slots = map[string]store.Token{}, []string{f.slots.Main, f.slots.Side, f.slots.Note}
+		}
+		known[names[i]] = q.Copy.ID
 	}
 	reading := clock.Reading{Sent: time.Now()}
-	snapshots, err := f.Link.Read(names)
+	snapshots, err := f.readKnown(names, known, slots)
 	if err != nil {
 		return nil, err
 	}
@@ -72,6 +99,7 @@ func (f *Fleet) Read(queries []Query, accept Acceptor) ([]Record, error) {
 	var tags []string
 	for i := range records {
 		reader.query = i
+		snapshots[i].Values = queries[i].Copy.fillIn(snapshots[i].Values)
 		view := f.slots.View(snapshots[i].Record, reader)
 		records[i].View = view
 		tags = append(append(tags, view.Result.TagNames()...), view.Note.TagNames()...)
@@ -86,6 +114,17 @@ func (f *Fleet) Read(queries []Query, accept Acceptor) ([]Record, error) {
 		f.complete(&records[i], &queries[i], &snapshots[i], reading)
 	}
 	return records, nil
+}
+
+// fillIn puts the copy's head in place of the data that the store may have left out.
+func (c *Copy) fillIn(values []store.Value) []store.Value {
+	i := slices.IndexFunc(values, func(v store.Value) bool { return v.ID == c.ID })
+	if c.Head == nil || i < 0 {
+		return values
+	}
+	values = slices.Clone(values)
+	values[i].Data = c.Head
+	return values
 }
 
 type reader struct {
@@ -118,7 +157,11 @@ func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.R
 		Lease:     flight.Lease{Token: s.Lease.Token, Deadline: deadline},
 	}
 	if r.Result != nil {
-		r.history.resultUntil = r.Result.Until
+		r.history.resultUntil, r.Head = r.Result.Until, q.Copy.Head
+	}
+	if r.Result != nil && (r.Result.ID != q.Copy.ID || q.Copy.Head == nil) {
+		i := slices.IndexFunc(s.Values, func(v store.Value) bool { return v.ID == r.Result.ID })
+		r.Head = headOf(s.Values[i].Data, r.Result.Body)
 	}
 	if r.Note == nil {
 		return

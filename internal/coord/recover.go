@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/internal/support/deadline"
 	"github.com/herdless/herdless/store"
 )
@@ -31,8 +33,11 @@ func (l *Link) observe(ctx context.Context, kind traffic, key string, err error)
 	switch {
 	case l.stalled(ctx):
 		return ErrStalled
-	case errors.Is(context.Cause(ctx), errTimeout):
-		r, err = silent, errTimeout // not DeadlineExceeded, which callers would take for their own
+	// Neither is given as DeadlineExceeded, which callers would take for their own.
+	case errors.Is(err, patience.ErrSilent), errors.Is(context.Cause(ctx), errTimeout):
+		r, err = silent, errTimeout
+	case errors.Is(context.Cause(ctx), errTooSlow):
+		r, err = slow, errTooSlow
 	case ctx.Err() != nil:
 		return ctx.Err() // the caller gave up, which says nothing about the store
 	}
@@ -81,6 +86,10 @@ func (l *Link) recover() {
 		case <-l.ctx.Done():
 			return
 		}
+		// A store that takes writes gets the invalidations, whatever the breaker says.
+		if l.Down() {
+			_ = l.replayRecords(l.ctx)
+		}
 		if l.Down() && !l.probe() {
 			continue
 		}
@@ -103,18 +112,32 @@ func (l *Link) probe() bool {
 	key, tryWrite := l.suspect, l.breaker.doubtsWrites()
 	l.mu.Unlock()
 
-	if _, err := inChunks(l.ctx, l, []string{key}, l.read); err != nil {
-		return false
+	err := l.probeRead(key)
+	// The record may be too large to read in time. If so, its server takes a step
+	// on it, and the store answers a read of a small one.
+	if errors.Is(err, errTimeout) && !l.patient && l.probeWrite(key) == nil {
+		err, tryWrite = l.probeRead(keys.Counter), false
 	}
-	if tryWrite {
-		noop := store.Step{Op: store.Release, Key: key, Token: NewToken()}
-		if _, err := inChunks(l.ctx, l, []store.Step{noop}, l.apply); errors.Is(err, errTimeout) {
-			return false
-		}
+	if err != nil && !errors.Is(err, errTooSlow) || tryWrite && errors.Is(l.probeWrite(key), errTimeout) {
+		return false
 	}
 	l.mu.Lock()
 	l.setBreaker(breaker{})
 	l.mu.Unlock()
 	l.Log.Log(slog.LevelInfo, "herdless: the store is back")
 	return true
+}
+
+// probeRead reads a record, but asks for none of its values.
+func (l *Link) probeRead(name string) error {
+	ctx, cancel := l.bound(l.ctx)
+	defer cancel()
+	_, err := l.read(ctx, store.Query{Keys: []string{name}, Known: []store.Token{NewToken()}})
+	return err
+}
+
+// probeWrite takes a step that changes nothing.
+func (l *Link) probeWrite(name string) error {
+	_, err := inChunks(l.ctx, l, []store.Step{{Op: store.Release, Key: name, Token: NewToken()}}, l.apply)
+	return err
 }

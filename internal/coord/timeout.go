@@ -1,24 +1,52 @@
 package coord
 
+// How long a call of the store may take, and how many may run at once.
+
 import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/herdless/herdless/internal/coord/patience"
 )
 
-// chunk is the most keys in one store call, so that each fits its timeout.
-const chunk = 1000
+const (
+	// chunk is the most keys in one store call, so that each fits its timeout.
+	chunk = 1000
+
+	// Calls of more than wide keys go to the store maxWide at a time, so that a
+	// cache cannot bury the store, or its own small calls, under one burst. They are
+	// enough to open the breaker, so those behind them never wait for a dead store.
+	wide, maxWide = 64, tripAfter + 1
+)
 
 var (
 	errTimeout = errors.New("no answer within StoreTimeout")
+	errTooSlow = errors.New("it is answering, but not within MaxStoreWait")
 
 	// ErrStalled ends the first try of a call that deserves a second; see [Link.stalled].
 	ErrStalled = fmt.Errorf("%w", errTimeout)
 )
+
+// limit returns how long one call may take at most.
+func (l *Link) limit() time.Duration {
+	if l.patient {
+		return l.MaxWait
+	}
+	return l.Timeout
+}
+
+// bound returns the context for one call that a caller's context bounds too.
+func (l *Link) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if !l.patient {
+		return context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, l.MaxWait, errTooSlow)
+	return &patience.Context{Context: ctx, Silence: l.Timeout}, cancel
+}
 
 // window is a timeout that is shared by the calls that begin at about the same
 // time. It spares a busy cache three timers for each miss.
@@ -30,32 +58,47 @@ type window struct {
 	keptUp atomic.Bool // the process was on time halfway through
 }
 
-// timeout returns a context that ends after at least 99% of Timeout.
+// timeout returns a context that ends after at least 99% of the limit.
 func (l *Link) timeout() context.Context {
 	now := time.Now()
 	if w := l.window.Load(); w != nil && now.Sub(w.opened) <= l.Timeout/100 {
 		return w
 	}
 	w := &window{opened: now}
-	w.Context, w.cancel = context.WithDeadlineCause(context.Background(), now.Add(l.Timeout), ErrStalled)
-	time.AfterFunc(l.Timeout/2, func() { w.keptUp.Store(l.onTime(now.Add(l.Timeout / 2))) })
+	if l.patient {
+		overdue := make(chan struct{})
+		ctx, cancel := context.WithDeadlineCause(context.Background(), now.Add(l.MaxWait), errTooSlow)
+		w.Context, w.cancel = &patience.Context{Context: ctx, Silence: l.Timeout, Overdue: overdue}, cancel
+		time.AfterFunc(patience.ProbeAfter(l.Timeout), func() { close(overdue) })
+	} else {
+		w.Context, w.cancel = context.WithDeadlineCause(context.Background(), now.Add(l.Timeout), ErrStalled)
+		time.AfterFunc(l.Timeout/2, func() { w.keptUp.Store(!patience.Late(now.Add(l.Timeout/2), l.Timeout)) })
+	}
 	l.window.Store(w)
 	return w
-}
-
-// onTime reports whether a goroutine that was due to run gets its turn soon after.
-func (l *Link) onTime(due time.Time) bool {
-	runtime.Gosched() // a timer jumps the run queue, so go to the back of it
-	return time.Since(due) <= l.Timeout/10
 }
 
 // stalled reports whether this process, and not the store, may be to blame for a
 // timeout: it was paused, or a herd had so filled its run queue that the call got
 // no turn. To go on without the store then would add loads when they hurt most.
+// A patient store allows for that by itself.
 func (l *Link) stalled(ctx context.Context) bool {
 	w, ok := ctx.(*window)
-	return ok && w.Err() != nil && (!w.keptUp.Load() || !l.onTime(w.opened.Add(l.Timeout)))
+	return ok && !l.patient && w.Err() != nil && (!w.keptUp.Load() || patience.Late(w.opened.Add(l.Timeout), l.Timeout))
 }
+
+// lane admits a few wide calls at a time.
+type lane chan struct{}
+
+// enter waits for a call's turn. If it returns true, leave must follow.
+func (l lane) enter(keys int) bool {
+	if keys > wide {
+		l <- struct{}{}
+	}
+	return keys > wide
+}
+
+func (l lane) leave() { <-l }
 
 // firstTry makes a call that no caller's context bounds. It may fail with ErrStalled.
 func firstTry[T, R any](l *Link, items []T, call func(context.Context, []T) ([]R, error)) ([]R, error) {
@@ -78,7 +121,7 @@ func bothTries[T, R any](l *Link, items []T, call func(context.Context, []T) ([]
 func inChunks[T, R any](ctx context.Context, l *Link, items []T, call func(context.Context, []T) ([]R, error)) ([]R, error) {
 	var all []R
 	for part := range slices.Chunk(items, chunk) {
-		ctx, cancel := context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
+		ctx, cancel := l.bound(ctx)
 		results, err := call(ctx, part)
 		cancel()
 		if err != nil || len(part) == len(items) {

@@ -249,6 +249,9 @@ func (c *Call) commit(flights []*Flight) job {
 
 // applyReceipt has a result follow what the store has kept of it.
 func (e *Engine) applyReceipt(r *Result, receipt coord.Receipt) {
+	if r.Entry != nil {
+		attachHead(r.Entry, receipt.Head)
+	}
 	if receipt.WithoutBody && r.kind == payload.Present {
 		e.unshare(r, coord.ErrTooLarge)
 	}

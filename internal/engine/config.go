@@ -41,6 +41,7 @@ type Config struct {
 	Strict   bool
 
 	LeaseTTL, LoadTimeout, MaxWait, StoreTimeout time.Duration
+	MaxStoreWait                                 time.Duration // negative is Off
 	OnWaitTimeout, OnStoreDown                   Fallback
 
 	Hooks  Hooks

@@ -69,6 +69,14 @@ func (e *Engine) attachValues(entry *local.Entry, values *local.Values) {
 	}
 }
 
+// attachHead has a new entry remember what spares the store sending it again.
+func attachHead(entry *local.Entry, head []byte) {
+	if head != nil {
+		entry.Terms = new(*entry.Terms)
+		entry.Head = head
+	}
+}
+
 // keep makes a new entry, known to be valid in the given epoch, the key's local
 // copy. If it is nil or of no more use, the key is left with none. It needs mu.
 func (e *Engine) keep(key local.Key, entry *local.Entry, tags []string, valid local.Epoch) {

@@ -104,7 +104,7 @@ func New(cfg Config) (*Engine, error) {
 		e.coord = coord.NewFleet(
 			coord.Config{
 				Store: cfg.Store, Cache: cfg.Name, Instance: e.self,
-				Timeout: cfg.StoreTimeout, Announce: e.filterLife(), Log: e.log,
+				Timeout: cfg.StoreTimeout, MaxWait: cfg.MaxStoreWait, Announce: e.filterLife(), Log: e.log,
 			},
 			coord.Terms{Version: cfg.Version, LeaseTTL: cfg.LeaseTTL, LoadTimeout: cfg.LoadTimeout, ValueTags: cfg.ValueTags},
 		)

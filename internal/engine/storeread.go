@@ -60,7 +60,7 @@ func (r *storeRead) run() job {
 	for i, k := range r.keys {
 		queries[i] = coord.Query{Key: k.flight.text, Earlier: k.earlier}
 		if k.base != nil {
-			queries[i].Copy = coord.Copy{ID: k.base.ID, Age: r.as.At - k.base.Loaded, SinceCheck: r.as.At - k.base.Checked}
+			queries[i].Copy = coord.Copy{ID: k.base.ID, Age: r.as.At - k.base.Loaded, SinceCheck: r.as.At - k.base.Checked, Head: k.base.Head}
 		}
 	}
 	records, err := e.coord.Read(queries, r)
@@ -169,6 +169,8 @@ func (r *storeRead) entryOf(k *keyRead, record *coord.Record) *local.Entry {
 		entry = e.local.Blank(k.flight.key)
 	}
 	entry.ID, entry.Times, entry.Terms = result.ID, times, terms
+
+	attachHead(entry, record.Head)
 
 	values := r.batch.order.kept
 	if base != nil && base.Values != nil {

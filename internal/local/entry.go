@@ -41,6 +41,7 @@ type Terms struct {
 	Absent   bool // the origin has no such key
 	Failures int  // in a row, if the value is the origin's reply to the last of them
 	Tags     []*Cell
+	Head     []byte  // of a large value; see coord.Copy
 	Values   *Values // for its refresh-ahead loads; nil if no caller has given any
 }
 

@@ -1,0 +1,144 @@
+// Package patience tells a slow store from a dead one. It is the agreement
+// between a cache and those of the project's stores that can see their servers'
+// signs of life.
+//
+// Such a store is given a context with a distant deadline, and a limit on
+// silence. It ends a call with [ErrSilent] when a server that the call needs has
+// shown no life for that long. [Wait] does that for it.
+package patience
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+// ErrSilent says that a server has shown no sign of life for the whole limit.
+var ErrSilent = errors.New("no sign of life within StoreTimeout")
+
+// Store is a store that heeds the limit on silence.
+type Store interface{ HeedsSilence(Marker) }
+
+// Marker keeps stores outside the project from claiming to be a [Store].
+type Marker struct{}
+
+// Context is a context with a limit on silence. Calls may share one.
+type Context struct {
+	context.Context
+	Silence time.Duration
+	// Overdue, if not nil, is closed no later than ProbeAfter into each call. It
+	// spares a call that is answered in time a timer of its own.
+	Overdue <-chan struct{}
+}
+
+type contextKey struct{}
+
+// Value implements context.Context.
+func (c *Context) Value(key any) any {
+	if key == (contextKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// Of returns the limit that a context has, or nil if it has only its deadline.
+func Of(ctx context.Context) *Context {
+	c, _ := ctx.Value(contextKey{}).(*Context)
+	return c
+}
+
+// ProbeAfter returns how long a server may be quiet before it is probed. The rest
+// of the limit is for the probe's round trip.
+func ProbeAfter(silence time.Duration) time.Duration { return silence / 4 }
+
+// Pulse is when one server last showed life, for one kind of call: reads or
+// writes. The zero Pulse has shown none.
+type Pulse struct{ last atomic.Pointer[time.Time] }
+
+// Beat notes a sign of life: a reply, or a part of one.
+func (p *Pulse) Beat() {
+	if now := time.Now(); now.Sub(p.Heard()) >= time.Millisecond {
+		p.last.Store(new(now))
+	}
+}
+
+// Heard returns the time of the last sign of life, to a millisecond.
+func (p *Pulse) Heard() time.Time {
+	if last := p.last.Load(); last != nil {
+		return *last
+	}
+	return time.Time{}
+}
+
+// Watched is a call, as [Wait] needs to know it.
+type Watched interface {
+	// Heard returns the last sign of life from the quietest server that it needs.
+	Heard() time.Time
+	// Probe starts a tiny call of the same kind to each of its servers that has
+	// been quiet since then, unless one is under way. It does not block.
+	Probe(quietSince time.Time)
+}
+
+// Wait blocks until done is closed, and then returns nil. It returns an error if
+// ctx ends first, or if the call's servers are silent for ctx's limit.
+func Wait(ctx context.Context, done <-chan struct{}, call Watched) error {
+	limit, began := Of(ctx), time.Now()
+	if limit == nil || limit.Overdue != nil {
+		var overdue <-chan struct{}
+		if limit != nil {
+			overdue = limit.Overdue
+		}
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-overdue:
+		}
+	}
+
+	pause, excused := max(ProbeAfter(limit.Silence), 1), false
+	due := began.Add(pause)
+	timer := time.NewTimer(time.Until(due))
+	defer timer.Stop()
+	for {
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-timer.C:
+		}
+		late, now := Late(due, limit.Silence), time.Now()
+		if heard := call.Heard(); heard.After(began) {
+			began, excused = heard, false
+		}
+		// This process was paused or overrun, so the server may have had no chance.
+		if late && !excused {
+			began, excused = now, true
+		}
+		select {
+		case <-done:
+			return nil
+		default:
+		}
+		quiet := now.Sub(began)
+		if quiet >= limit.Silence {
+			return ErrSilent
+		}
+		if quiet >= pause {
+			call.Probe(now.Add(-pause))
+		}
+		due = now.Add(min(pause-quiet%pause, limit.Silence-quiet))
+		timer.Reset(time.Until(due))
+	}
+}
+
+// Late reports whether a goroutine that was due to run at that time has had to
+// wait for more than a tenth of the timeout.
+func Late(due time.Time, timeout time.Duration) bool {
+	runtime.Gosched() // a timer jumps the run queue, so go to the back of it
+	return time.Since(due) > timeout/10
+}

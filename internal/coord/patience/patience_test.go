@@ -1,0 +1,50 @@
+package patience_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/herdless/herdless/internal/coord/patience"
+)
+
+const ms = time.Millisecond
+
+// server answers a probe after a round trip, until it freezes.
+type server struct {
+	patience.Pulse
+	trip    time.Duration
+	freezes time.Time
+}
+
+func (s *server) Probe(time.Time) {
+	if time.Now().Add(s.trip).Before(s.freezes) {
+		time.AfterFunc(s.trip, s.Beat)
+	}
+}
+
+func TestWaitMeasuresSilence(t *testing.T) {
+	for name, tc := range map[string]struct {
+		trip, freezes, answers time.Duration
+		want                   error
+		took                   time.Duration
+	}{
+		"a frozen server costs the limit":          {0, 0, time.Hour, patience.ErrSilent, 200 * ms},
+		"a distant one may take its time":          {140 * ms, time.Hour, 3 * time.Second, nil, 3 * time.Second},
+		"but not past the deadline":                {ms, time.Hour, time.Hour, context.DeadlineExceeded, 5 * time.Second},
+		"the limit counts from the last heartbeat": {10 * ms, 130 * ms, time.Hour, patience.ErrSilent, 320 * ms},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			began, done := time.Now(), make(chan struct{})
+			defer time.AfterFunc(tc.answers, func() { close(done) }).Stop()
+			err := patience.Wait(&patience.Context{Context: ctx, Silence: 200 * ms}, done, &server{trip: tc.trip, freezes: began.Add(tc.freezes)})
+			if took := time.Since(began); !errors.Is(err, tc.want) || took != tc.took {
+				t.Errorf("%s: %v after %v", name, err, took)
+			}
+		})
+	}
+}
