@@ -3,19 +3,23 @@ package testserver
 import (
 	"bytes"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 )
 
-// Proxy forwards loopback connections to a server, and breaks them on request.
+// Proxy forwards loopback connections to a server, and slows or breaks them on
+// request.
 type Proxy struct {
 	Addr string
 
-	server  *Server
-	running sync.WaitGroup
+	server   *Server
+	running  sync.WaitGroup
+	up, down direction // to the server, and from it
 
 	mu         sync.Mutex // guards the fields below, and those of every link
 	links      map[*link]struct{}
+	network    Network
 	blackHole  bool
 	dropAfter  []byte // the reply to the next request that holds this is lost
 	dropped    int
@@ -61,6 +65,12 @@ func NewProxy(tb testing.TB, server *Server) *Proxy {
 
 // URL returns the server's URL by way of the proxy.
 func (p *Proxy) URL() string { return p.server.spec.Scheme + "://" + p.Addr }
+
+// SetNetwork slows every connection, old and new, from now on.
+func (p *Proxy) SetNetwork(n Network) { p.locked(func() { p.network = n }) }
+
+// Bytes returns how many bytes have gone to the server, and come from it.
+func (p *Proxy) Bytes() (up, down int) { return p.up.carried(), p.down.carried() }
 
 // BlackHole keeps every connection open, new ones too, but passes nothing on.
 func (p *Proxy) BlackHole() {
@@ -120,29 +130,43 @@ func (p *Proxy) connect(client net.Conn) {
 			l.cut()
 		}
 	})
-	p.running.Go(func() { p.forward(l, client, server, p.request) })
-	p.running.Go(func() { p.forward(l, server, client, p.reply) })
+	p.running.Go(func() { p.forward(l, client, server, &p.up, p.request) })
+	p.running.Go(func() { p.forward(l, server, client, &p.down, p.reply) })
 }
 
 // forward copies one direction of a link. It calls inspect under the lock.
-func (p *Proxy) forward(l *link, from, to net.Conn, inspect func(*link, []byte) (pass bool)) {
+func (p *Proxy) forward(l *link, from, to net.Conn, way *direction, inspect func(*link, []byte) (pass bool)) {
 	defer p.locked(func() {
 		l.cut()
 		delete(p.links, l)
 	})
-	buffer := make([]byte, 64<<10)
+	var line *delayLine // once there is one, all bytes take it, to stay in order
+	defer func() { line.drain() }()
+
+	buffer := make([]byte, largestTurn)
 	for {
 		n, err := from.Read(buffer)
 		if err != nil {
 			return
 		}
-		var pass bool
-		p.locked(func() { pass = !l.swallowing && inspect(l, buffer[:n]) })
+		var (
+			pass    bool
+			network Network
+		)
+		p.locked(func() { pass, network = !l.swallowing && inspect(l, buffer[:n]), p.network })
 		if !pass {
 			continue
 		}
-		if _, err := to.Write(buffer[:n]); err != nil {
-			return
+		if line == nil && network.Delay > 0 {
+			line = newDelayLine(to)
+		}
+		for part := range slices.Chunk(buffer[:n], network.turn()) {
+			way.carry(len(part), network)
+			if line != nil {
+				line.send(part, network.Delay)
+			} else if _, err := to.Write(part); err != nil {
+				return
+			}
 		}
 	}
 }
