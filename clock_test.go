@@ -130,6 +130,24 @@ func TestWallClockStepDoesNotEndAWaitForTheHolder(t *testing.T) {
 	})
 }
 
+func TestWallClockStepDoesNotShortenStaleWait(t *testing.T) {
+	withClocks(t, func(t *testing.T, f *clockedFleet) {
+		view := f.view()
+		cfg := f.config(view)
+		cfg.StaleIfError, cfg.StaleWait = 24*time.Hour, 4*time.Second
+		c := open(t, cfg)
+		get(t.Context(), c, "k")
+		time.Sleep(2 * time.Minute)
+
+		f.set(5*time.Second, nil)
+		waiter := start(t.Context(), c, "k")
+		view.wall.step(time.Hour)
+		time.Sleep(2 * time.Second)
+		f.has(c, "k") // its read of the store wakes the waiter
+		(<-waiter).is(t, "k#1", 4*time.Second)
+	})
+}
+
 func TestStoreClockStepBackIsAddedToTheAge(t *testing.T) {
 	for _, steps := range [][]time.Duration{
 		{-5 * time.Second}, {-45 * time.Second}, {-time.Hour}, {-time.Hour, -time.Hour}, {-time.Hour, -3 * time.Second},
@@ -292,6 +310,27 @@ func TestDeadHolderIsReplacedOnTimeAfterAStepBack(t *testing.T) {
 				}
 			}
 			equal(t, "loads", f.count(), 1)
+		})
+	}
+}
+
+// The lease began before the time that the clock goes back to, so only an
+// instance that saw the step can tell.
+func TestStepBackDoesNotReviveADeadHoldersLease(t *testing.T) {
+	for _, by := range []time.Duration{-1500 * ms, -15 * time.Second} {
+		withClocks(t, func(t *testing.T, f *clockedFleet) {
+			waiter, dying := f.running(), &wire{Store: f.view()}
+			cfg := f.config(struct{ store.Store }{dying})
+			cfg.Load, cfg.LoadTimeout = newOrigin(time.Hour).load, time.Hour
+			start(t.Context(), open(t, cfg), "k")
+			time.Sleep(20 * time.Second)
+			dying.frozen.Store(true)
+			time.Sleep(600 * ms)
+
+			f.server.step(by)
+			if r := get(t.Context(), waiter, "k"); r.Value != "k#1" || r.took > 2200*ms {
+				t.Errorf("after a step of %v, got %q, %v after %v; want k#1 within LeaseTTL and a tenth", by, r.Value, r.err, r.took)
+			}
 		})
 	}
 }

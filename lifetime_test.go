@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -178,6 +179,38 @@ func TestNothingStaleCoversAPermanentFailureOrAnAbsence(t *testing.T) {
 				}
 				time.Sleep(time.Minute)
 			}
+		})
+	}
+}
+
+// slowReplies is a store whose reads take effect at once, and return late.
+type slowReplies struct {
+	store.Store
+	delay atomic.Int64
+}
+
+func (s *slowReplies) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+	defer time.Sleep(time.Duration(s.delay.Load()))
+	return s.Store.Read(ctx, q)
+}
+
+func TestLateReplyDoesNotBringBackAStaleValueThatALoadHasEnded(t *testing.T) {
+	for _, err := range []error{herdless.Permanent(errOrigin), herdless.ErrNotFound} {
+		withStore(t, func(t *testing.T, s store.Store) {
+			o, slow := newOrigin(0), &slowReplies{Store: s}
+			cfg := o.config(slow)
+			cfg.StaleWhileRevalidate, cfg.NotFoundTTL = time.Hour, herdless.Off
+			c := open(t, cfg)
+			get(t.Context(), c, "k")
+			time.Sleep(time.Minute)
+
+			o.set(10*ms, err)
+			get(t.Context(), c, "k").is(t, "k#1", 0)
+			synctest.Wait()
+			slow.delay.Store(int64(20 * ms))
+			_, _, peekErr := c.Peek(t.Context(), "k") // the refresh ends meanwhile
+			must(t, peekErr)
+			is(t, get(t.Context(), c, "k").err, err)
 		})
 	}
 }

@@ -145,7 +145,7 @@ func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.R
 			r.history.first = append(r.history.first, v.ID)
 		}
 	}
-	deadline := r.history.watch.Deadline(s.Lease, reading, f.terms.LeaseTTL)
+	deadline := r.history.watch.Deadline(s.Lease, reading, f.Clock.Steps(), f.terms.LeaseTTL)
 	r.overdue = deadline.Before(s.Lease.Deadline) && !deadline.After(s.Now)
 	r.Holder, r.OwnLease = s.Lease.Holder, s.Lease.Holder == f.Instance
 	r.Summary = flight.Record{

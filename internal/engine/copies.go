@@ -128,5 +128,14 @@ func (e *Engine) forbidStale(f *Flight) {
 	f.fallback.entry = e.amended(f.fallback.entry, strip)
 	if !f.Void {
 		e.amend(f.key, strip)
+		e.passReads(f.key)
+	}
+}
+
+// passReads keeps the key's running reads of the store from undoing what a load
+// has just done to the local copy. It needs mu.
+func (e *Engine) passReads(key local.Key) {
+	for f := range e.flights.of(key) {
+		f.passed = true
 	}
 }

@@ -125,6 +125,7 @@ func (e *Engine) keepResult(f *Flight, ev *event) outcome {
 			r.Entry.Checked = min(r.Entry.Checked, r.Entry.Loaded-1)
 		}
 		e.keep(f.key, r.Entry, r.tags, r.confirmed.Epoch)
+		e.passReads(f.key)
 		delete(e.failures, f.key)
 		return out
 	case r.Entry != nil:

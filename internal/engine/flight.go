@@ -48,6 +48,7 @@ type progress struct {
 	since  local.Epoch   // in which its latest read or load began
 	read   *storeRead    // the one whose reply it is waiting for
 	record *coord.Record // as last read
+	passed bool          // another flight's load has changed the local copy since that read began
 	orphan bool          // that record's lease is for the taking
 	waited bool          // for a holder, a slot or its loader
 

@@ -68,7 +68,7 @@ func (e *Engine) countWait(req *Request, r *Read, load context.Context) {
 	if !req.wish.Uses() {
 		return
 	}
-	took := e.local.Now() - req.arrived.At
+	took := e.waited(req)
 	e.stats.waitTime.observe(took)
 	if e.cfg.Hooks.Wait == nil {
 		return

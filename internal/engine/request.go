@@ -16,6 +16,7 @@ type Request struct {
 
 	ctx     context.Context
 	arrived flight.Moment // it takes no result that was invalid, or had expired, by then
+	began   time.Duration // the same moment on the clock for waits, which a step of the wall clock does not move
 	tooOld  flight.Instant
 }
 
@@ -43,18 +44,22 @@ func (e *Engine) Request(ctx context.Context, wish flight.Wish) Request {
 	if wish == flight.Warm {
 		req.cause, req.Many, req.Unprotected = CauseWarm, true, false
 	}
-	req.arrived = e.arrive()
+	e.arrive(&req)
 	return req
 }
 
-// arrive returns the moment at which a call begins.
-func (e *Engine) arrive() flight.Moment {
+// arrive notes the moment at which a call begins.
+func (e *Engine) arrive(req *Request) {
+	req.began = e.local.Awake()
+	req.arrived = flight.Moment{At: req.began + e.local.Slept(), Epoch: e.local.Epoch()}
 	if e.cfg.LocalTTL < 0 && e.hasStore() {
 		// Only what the store says from now on will do, and the clock is too coarse to tell.
-		return flight.Moment{At: e.local.Now(), Epoch: e.local.Advance()}
+		req.arrived.Epoch = e.local.Advance()
 	}
-	return e.now()
 }
+
+// waited returns how long a call has taken so far.
+func (e *Engine) waited(req *Request) time.Duration { return e.local.Awake() - req.began }
 
 // MaxAge has a Reload turn down the values that are as old as this.
 func (req *Request) MaxAge(age time.Duration) {

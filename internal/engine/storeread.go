@@ -41,7 +41,7 @@ func (b *batch) readyRead() job {
 	for _, f := range b.toRead {
 		if f.read == nil && (f.State == flight.Reading || f.State == flight.Rechecking) {
 			base, _ := e.local.Lookup(f.key)
-			f.read, f.since = read, read.as.Epoch
+			f.read, f.since, f.passed = read, read.as.Epoch, false
 			read.keys = append(read.keys, keyRead{flight: f, earlier: f.record, base: base})
 		}
 	}
@@ -229,6 +229,10 @@ func (r *storeRead) updateLocal(k *keyRead, found candidate, tags []string) {
 	e, f := r.batch.engine, k.flight
 	if found.entry != nil {
 		e.attachTags(found.entry, tags)
+	}
+	if f.passed { // the record is older than what the others know, even if the load left no copy
+		f.fallback = found
+		return
 	}
 	// Another flight may have stored something newer while this one was reading.
 	if current, _ := e.local.Lookup(f.key); current == nil || current == k.base {

@@ -52,7 +52,7 @@ func (e *Engine) await(req *Request, r *Read) {
 		switch e.review(req, r) {
 		case flight.KeepWaiting:
 		case flight.WaitPatiently:
-			patience = time.After(req.arrived.At + e.cfg.StaleWait - e.local.Now())
+			patience = time.After(e.cfg.StaleWait - e.waited(req))
 		default:
 			return
 		}
@@ -76,7 +76,7 @@ func (e *Engine) review(req *Request, r *Read) flight.Verdict {
 		Fallback: seen, HasRead: f.hasRead && f.Purpose != flight.ToCheck,
 		Offered: !req.Many && req.wish.Uses() && e.allows(req, r, offer.validity),
 		Strict:  e.cfg.Strict, Cancelled: gone != nil && !deadline, Deadline: deadline,
-		HasPatience: e.cfg.StaleWait >= 0 && f.Purpose != flight.ToCheck, Impatient: now >= req.arrived.At+e.cfg.StaleWait,
+		HasPatience: e.cfg.StaleWait >= 0 && f.Purpose != flight.ToCheck, Impatient: e.waited(req) >= e.cfg.StaleWait,
 	})
 	if verdict == flight.KeepWaiting || verdict == flight.WaitPatiently {
 		r.news = f.nextNews()

@@ -148,7 +148,7 @@ func (w *Warmer) warm(keys []local.Key) {
 		}
 	}
 	req := w.req
-	req.arrived = w.engine.arrive()
+	w.engine.arrive(&req)
 	w.engine.Read(&req, reads)
 
 	w.mu.Lock()

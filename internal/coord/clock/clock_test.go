@@ -127,7 +127,7 @@ func TestLeaseWatch(t *testing.T) {
 		for i, l := range looks {
 			lease := store.Lease{Token: 1, Since: at(0), Deadline: at(l.deadline)}
 			r := clock.Reading{Store: at(l.store), Sent: at(l.sent), Received: at(l.sent + l.trip)}
-			if left := w.Deadline(lease, r, 2*sec).Sub(r.Store); left != l.left {
+			if left := w.Deadline(lease, r, nil, 2*sec).Sub(r.Store); left != l.left {
 				t.Errorf("%s: at look %d the lease has %v left, want %v", name, i, left, l.left)
 			}
 		}

@@ -13,6 +13,7 @@ type LeaseWatch struct {
 	token    store.Token
 	deadline time.Time // on the store's clock
 	lapses   time.Time // on the monotonic clock
+	doubted  bool      // the deadline may be from before a step back, and is too far off
 }
 
 // Deadline returns when a lease lapses, on the store's clock as it now stands.
@@ -21,18 +22,20 @@ type LeaseWatch struct {
 //
 // The watch starts when a reply was received and is read as of when a call was
 // sent, so no slow call or paused process takes a lease from a live holder.
-func (w *LeaseWatch) Deadline(lease store.Lease, r Reading, leaseTTL time.Duration) time.Time {
+func (w *LeaseWatch) Deadline(lease store.Lease, r Reading, steps Steps, leaseTTL time.Duration) time.Time {
 	if lease.Token == 0 {
 		return lease.Deadline
 	}
 	if lease.Token != w.token || !lease.Deadline.Equal(w.deadline) {
-		left := lease.Deadline.Sub(r.Store)
-		if lease.Since.Sub(r.Store) > Tolerance {
-			left = min(left, leaseTTL)
+		left, seems := lease.Deadline.Sub(r.Store), r.Store.Sub(lease.Since)
+		doubted := left > leaseTTL && steps.Age(lease.Token, seems, r.Sent) > seems
+		if doubted {
+			left = leaseTTL
 		}
-		*w = LeaseWatch{lease.Token, lease.Deadline, r.Received.Add(left)}
+		*w = LeaseWatch{lease.Token, lease.Deadline, r.Received.Add(left), doubted}
 	}
-	if watched := r.Store.Add(w.lapses.Sub(r.Sent)); lease.Deadline.Sub(watched) > Tolerance {
+	watched := r.Store.Add(w.lapses.Sub(r.Sent))
+	if early := lease.Deadline.Sub(watched); early > Tolerance || early > 0 && w.doubted {
 		return watched
 	}
 	return lease.Deadline
