@@ -125,7 +125,7 @@ func (f *Fleet) commitStep(r *Result, marks map[string]store.Token) store.Step {
 	}
 	for _, name := range r.Tags {
 		if marks[name] == 0 {
-			return store.Step{Op: store.Release, Key: l.name, Token: l.Lease.Token}
+			return store.Step{Op: store.Release, Key: l.record.name, Token: l.Lease.Token}
 		}
 		p.Tags = append(p.Tags, payload.Tag{Name: name, Mark: marks[name]})
 	}
@@ -146,7 +146,7 @@ func (f *Fleet) commitStep(r *Result, marks map[string]store.Token) store.Step {
 		v.Slot, v.Until = l.record.Slot, later(p.Loaded.Add(f.storeLife(r.Lifetime)), l.record.NoteUntil)
 	}
 	v.Expires, v.Data = p.Expires(), p.Encode()
-	return store.Step{Op: store.Commit, Key: l.name, Token: l.Lease.Token, Value: v}
+	return store.Step{Op: store.Commit, Key: l.record.name, Token: l.Lease.Token, Value: v}
 }
 
 // storeLife returns how long the store keeps a result: at least until a waiter
@@ -181,14 +181,14 @@ func (f *Fleet) write(ctx context.Context, name string, result Result) (Receipt,
 		return Receipt{}, err
 	}
 	result.Lease = &Lease{
-		Lease: flight.Lease{Token: seize.Token}, name: name, granted: f.Clock.Grant(seized[0].Now),
-		record: &Record{View: payload.View{Slot: f.slots.Main}},
+		Lease: flight.Lease{Token: seize.Token}, granted: f.Clock.Grant(seized[0].Now),
+		record: &Record{View: payload.View{Slot: f.slots.Main}, name: name},
 	}
 	watch, err := f.watchTags(result.Tags, false, store.LeaseGrace)
 	if err != nil {
 		return Receipt{}, err
 	}
-	result.Lease.tags = &watch
+	result.Lease.tags = watch
 	receipts, err := f.Commit([]Result{result})
 	if err != nil {
 		return Receipt{}, err

@@ -16,9 +16,8 @@ import (
 // Coordinator is what the engine needs of a fleet. Keys and tags are text. Each
 // call returns within a few timeouts of the store, and is safe for concurrent use.
 type Coordinator interface {
-	// Read returns a record for each query. It shows accept the values that
-	// may serve as the result of the ith, until that returns nil for one.
-	Read(queries []Query, accept Acceptor) ([]Record, error)
+	// Read returns a record for each query.
+	Read(queries []Query) ([]Record, error)
 	// Acquire asks for a lease for each claim. With an error it may still return
 	// leases that were granted, which the caller has to release.
 	Acquire(claims []Claim) ([]Lease, error)
@@ -65,7 +64,7 @@ type Solo struct{}
 var _ Coordinator = Solo{}
 
 // Read returns records that are not shared.
-func (Solo) Read(queries []Query, _ Acceptor) ([]Record, error) {
+func (Solo) Read(queries []Query) ([]Record, error) {
 	return make([]Record, len(queries)), nil
 }
 

@@ -9,13 +9,11 @@ import (
 
 	"github.com/herdless/herdless/internal/coord/clock"
 	"github.com/herdless/herdless/internal/flight"
-	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/store"
 )
 
 // Claim asks for the lease of one key.
 type Claim struct {
-	Key    string
 	Record *Record  // the claim is refused if the key has a newer value than this
 	Orphan bool     // the record's lease is for the taking
 	Tags   []string // that are known before the load
@@ -28,11 +26,10 @@ type Lease struct {
 	// Takeover says that the lease replaces one that has lapsed.
 	Takeover bool
 
-	name    string // of the record
 	record  *Record
 	granted clock.Grant
 	trip    time.Duration // how long the reply to the claim took
-	tags    *tagWatch     // shared by the leases of one Acquire
+	tags    tagWatch      // shared by the leases of one Acquire
 }
 
 // Acquire implements [Coordinator].
@@ -42,9 +39,9 @@ func (f *Fleet) Acquire(claims []Claim) ([]Lease, error) {
 	}
 	leases, steps := make([]Lease, len(claims)), make([]store.Step, len(claims))
 	for i, c := range claims {
-		leases[i] = Lease{name: keys.Entry(c.Key), record: c.Record}
+		leases[i] = Lease{record: c.Record}
 		steps[i] = store.Step{
-			Op: store.Acquire, Key: leases[i].name, Token: f.newLeaseToken(), Seen: c.Record.Summary.Newest, TTL: f.terms.LeaseTTL,
+			Op: store.Acquire, Key: c.Record.name, Token: f.newLeaseToken(), Seen: c.Record.Summary.Newest, TTL: f.terms.LeaseTTL,
 		}
 		if c.Orphan || c.Record.overdue {
 			steps[i].Orphan = c.Record.Summary.Lease.Token
@@ -56,7 +53,7 @@ func (f *Fleet) Acquire(claims []Claim) ([]Lease, error) {
 	}
 
 	var known []string
-	watch, granted := new(tagWatch), false
+	granted := false
 	for i, result := range results {
 		l, c := &leases[i], &claims[i]
 		l.Status = result.Status
@@ -64,14 +61,18 @@ func (f *Fleet) Acquire(claims []Claim) ([]Lease, error) {
 			l.Lease = flight.Lease{Token: result.Lease.Token, Deadline: result.Lease.Deadline}
 		}
 		if result.Status == store.Done {
-			l.Lease.Token, l.granted, l.trip, l.tags = steps[i].Token, f.Clock.Grant(result.Now), trip, watch
+			l.Lease.Token, l.granted, l.trip = steps[i].Token, f.Clock.Grant(result.Now), trip
 			l.Takeover = c.Record.Summary.Lease.Token != 0 && !c.Orphan
 			known, granted = append(known, c.Tags...), true
 		}
 	}
-	if granted {
-		slices.Sort(known)
-		*watch, err = f.watchTags(slices.Compact(known), f.terms.ValueTags, f.terms.LoadTimeout+store.LeaseGrace)
+	if !granted {
+		return leases, nil
+	}
+	slices.Sort(known)
+	watch, err := f.watchTags(slices.Compact(known), f.terms.ValueTags, f.terms.LoadTimeout+store.LeaseGrace)
+	for i := range leases {
+		leases[i].tags = watch
 	}
 	return leases, err
 }
@@ -113,7 +114,7 @@ func (f *Fleet) Release(leases []*Lease) {
 func stepsOn(leases []*Lease, op store.Op, ttl time.Duration) []store.Step {
 	steps := make([]store.Step, len(leases))
 	for i, l := range leases {
-		steps[i] = store.Step{Op: op, Key: l.name, Token: l.Lease.Token, TTL: ttl}
+		steps[i] = store.Step{Op: op, Key: l.record.name, Token: l.Lease.Token, TTL: ttl}
 	}
 	return steps
 }

@@ -17,6 +17,7 @@ type Query struct {
 	Key     string
 	Earlier *Record // the same flight's last read, if any
 	Copy    Copy
+	Reader  payload.Reader // decides which of its values is the result
 }
 
 // Copy describes the instance's local copy, whose age it knows by its own clock.
@@ -38,12 +39,6 @@ func headOf(data, body []byte) []byte {
 	return bytes.Clone(data[:len(data)-len(body)])
 }
 
-// Acceptor is the program that is to use the records of one Read.
-type Acceptor interface {
-	Accept(query int, result *payload.Stored) error
-	Skipped(query int, why error)
-}
-
 // Record is one key's record at one moment. It never changes.
 type Record struct {
 	payload.View
@@ -57,6 +52,7 @@ type Record struct {
 	Permanent bool         // the last of them forbids stale values
 	Blamed    bool         // the note says that this instance is at fault
 
+	name string
 	// The lease has lapsed, but the store cannot see that as its clock was set back.
 	overdue bool
 	// What the flight's reads have in common.
@@ -64,14 +60,14 @@ type Record struct {
 }
 
 type history struct {
-	began       time.Time     // when its first read was sent
-	first       []store.Token // the values then; any other is one that it has waited for
-	resultUntil time.Time     // when the store forgets the last result that it saw
+	began       time.Time                    // when its first read was sent
+	first       [store.MaxValues]store.Token // the values then; any other is one that it has waited for
+	resultUntil time.Time                    // when the store forgets the last result that it saw
 	watch       clock.LeaseWatch
 }
 
 // Read implements [Coordinator]. It reads the records of their tags too.
-func (f *Fleet) Read(queries []Query, accept Acceptor) ([]Record, error) {
+func (f *Fleet) Read(queries []Query) ([]Record, error) {
 	if f.asking.enter(len(queries)) {
 		defer f.asking.leave()
 	}
@@ -95,13 +91,12 @@ func (f *Fleet) Read(queries []Query, accept Acceptor) ([]Record, error) {
 	}
 	reading.Received = time.Now()
 
-	records, reader := make([]Record, len(queries)), &reader{accept: accept}
+	records := make([]Record, len(queries))
 	var tags []string
 	for i := range records {
-		reader.query = i
 		snapshots[i].Values = queries[i].Copy.fillIn(snapshots[i].Values)
-		view := f.slots.View(snapshots[i].Record, reader)
-		records[i].View = view
+		view := f.slots.View(snapshots[i].Record, queries[i].Reader)
+		records[i].View, records[i].name = view, names[i]
 		tags = append(append(tags, view.Result.TagNames()...), view.Note.TagNames()...)
 	}
 	marks, err := f.Marks(tags)
@@ -127,22 +122,14 @@ func (c *Copy) fillIn(values []store.Value) []store.Value {
 	return values
 }
 
-type reader struct {
-	accept Acceptor
-	query  int
-}
-
-func (r *reader) Accept(s *payload.Stored) error { return r.accept.Accept(r.query, s) }
-func (r *reader) Skipped(why error)              { r.accept.Skipped(r.query, why) }
-
 // complete fills in all of a record but its view.
 func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.Reading) {
 	if q.Earlier != nil {
 		r.history = q.Earlier.history
 	} else {
 		r.history.began = reading.Sent
-		for _, v := range s.Values {
-			r.history.first = append(r.history.first, v.ID)
+		for i, v := range s.Values[:min(len(s.Values), store.MaxValues)] {
+			r.history.first[i] = v.ID
 		}
 	}
 	deadline := r.history.watch.Deadline(s.Lease, reading, f.Clock.Steps(), f.terms.LeaseTTL)
@@ -176,7 +163,7 @@ func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.R
 }
 
 // awaited reports whether a value has come since the flight's first read.
-func (r *Record) awaited(id store.Token) bool { return !slices.Contains(r.history.first, id) }
+func (r *Record) awaited(id store.Token) bool { return !slices.Contains(r.history.first[:], id) }
 
 // date moves a value's dates back by any step that the store's clock has taken
 // since, and returns its summary.

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"slices"
 	"time"
 
 	"github.com/herdless/herdless/internal/flight"
@@ -20,6 +19,8 @@ type batch struct {
 	reading bool // a read is on the agenda or running; toRead waits for the next
 	toQueue []*Flight
 
+	room [3]*Flight // for the three lists of the usual batch, which has one flight
+
 	timer  *time.Timer
 	wakeAt time.Duration // when it fires; flight.Never if it is not set
 }
@@ -27,8 +28,11 @@ type batch struct {
 // start begins new flights, in as few batches as it can. If the store has just
 // failed their caller, they do not ask it again. It needs mu.
 func (e *Engine) start(o *Order, flights []*Flight, storeErr error) {
-	for part := range slices.Chunk(flights, e.cfg.MaxBatch) {
-		b := &batch{engine: e, order: *o, flights: part, running: len(part), wakeAt: flight.Never}
+	for len(flights) > 0 {
+		part := flights[:min(len(flights), e.cfg.MaxBatch)]
+		flights = flights[len(part):]
+		b := &batch{engine: e, order: *o, running: len(part), wakeAt: flight.Never}
+		b.flights, b.toRead, b.toQueue = append(b.room[0:0:1], part...), b.room[1:1:2], b.room[2:2:3]
 		e.life.work.Add(1)
 		for _, f := range part {
 			f.batch = b

@@ -44,7 +44,7 @@ func (b *batch) claimSlots() {
 		for _, f := range part {
 			f.call, rank = c, max(rank, f.rank)
 		}
-		slot, held := e.limiter.Claim(rank, len(part), func() { e.spawn(job{kind: takeSlot, call: c}) })
+		slot, held := e.limiter.Claim(rank, len(part), c)
 		c.slot = slot
 		switch {
 		case held:
@@ -56,6 +56,9 @@ func (b *batch) claimSlots() {
 		}
 	}
 }
+
+// Granted implements limit.Claimant.
+func (c *Call) Granted() { c.engine.spawn(job{kind: takeSlot, call: c}) }
 
 func (c *Call) takeSlot() job {
 	c.engine.mu.Lock()
@@ -114,12 +117,12 @@ func (c *Call) readyAcquire() job {
 // acquire learns the flights' tags, and asks for the leases that they need.
 func (c *Call) acquire(flights []*Flight) job {
 	e := c.engine
-	known := make([]knownTags, len(flights))
+	var known []knownTags
 	var claims []coord.Claim
 	for i, f := range flights {
-		known[i] = e.knownTags(f)
+		known = append(known, e.knownTags(f))
 		if f.Mode == flight.Leased && known[i].err == nil {
-			claims = append(claims, coord.Claim{Key: f.text, Record: f.record, Orphan: f.orphan, Tags: storable(known[i].tags)})
+			claims = append(claims, coord.Claim{Record: f.record, Orphan: f.orphan, Tags: storable(known[i].tags)})
 		}
 	}
 	leases, err := e.coord.Acquire(claims)

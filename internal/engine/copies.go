@@ -80,7 +80,7 @@ func attachHead(entry *local.Entry, head []byte) {
 // keep makes a new entry, known to be valid in the given epoch, the key's local
 // copy. If it is nil or of no more use, the key is left with none. It needs mu.
 func (e *Engine) keep(key local.Key, entry *local.Entry, tags []string, valid local.Epoch) {
-	if entry == nil || e.local.Now() >= entry.Until() {
+	if entry == nil || e.eventTime() >= entry.Until() {
 		e.local.Remove(key)
 		return
 	}

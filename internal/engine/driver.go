@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"time"
 
 	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/internal/flight"
@@ -27,8 +28,8 @@ func (e *Engine) signal(f *Flight, kind flight.Kind) {
 // send tells a flight of an event, and does what it asks or puts that on the
 // agenda. It needs mu.
 func (e *Engine) send(f *Flight, ev *event) {
-	awake, before := e.local.Awake(), f.State
-	e.addFacts(f, &ev.Facts, awake+e.local.Slept())
+	e.addFacts(f, &ev.Facts, e.eventTime())
+	awake, before := e.agenda.awake, f.State
 	action := f.Next(&ev.Event, awake)
 	if f.State != before {
 		f.read = nil
@@ -49,13 +50,22 @@ func (e *Engine) send(f *Flight, ev *event) {
 	case flight.CallLoader:
 		f.call.plan(callLoader)
 	case flight.CancelLoader:
-		f.call.cancel()
+		f.call.abort()
 	case flight.Commit:
 		f.call.plan(commitResults)
 	case flight.End:
 		e.complete(f, action.Ending, ev)
 	}
 	e.free(f, action)
+}
+
+// eventTime returns one time for a whole stay under the lock, as the clock is dear
+// to read. It needs mu, which must be let go of with unlock.
+func (e *Engine) eventTime() flight.Instant {
+	if e.agenda.awake == 0 {
+		e.agenda.awake = e.local.Awake()
+	}
+	return e.agenda.awake + e.local.Slept()
 }
 
 // addFacts fills in the facts that go with every event. It needs mu.
@@ -117,6 +127,7 @@ const (
 
 // agenda is what the events of one stay under the lock have asked for.
 type agenda struct {
+	awake  time.Duration // see eventTime
 	jobs   []job
 	leases []*coord.Lease // to be released
 	unseen []error        // failures that no caller was told of
@@ -147,7 +158,7 @@ func (e *Engine) startJobs() (kept job) {
 		}
 	}
 	clear(a.jobs)
-	a.jobs = a.jobs[:0]
+	a.jobs, a.awake = a.jobs[:0], 0
 
 	if leases := a.leases; leases != nil {
 		a.leases = nil

@@ -78,13 +78,12 @@ type outcome struct {
 
 // newFlight adds a flight to the table. It needs mu.
 func (e *Engine) newFlight(o *Order, key local.Key, text string, purpose flight.Purpose, replaces store.Token, fallback candidate) *Flight {
-	now := e.now()
-	f := &Flight{key: key, text: text, began: now.At}
+	f := &Flight{key: key, text: text, began: e.eventTime()}
 	f.Task = flight.Task{
 		Policy: &e.policy, Purpose: purpose, Replaces: replaces,
 		Unprotected: o.Unprotected, Missed: o.cause == CauseMiss, Ahead: o.cause == CauseAhead, Blind: o.blind(),
 	}
-	f.fallback, f.since, f.tags = fallback, now.Epoch, o.Tags
+	f.fallback, f.since, f.tags = fallback, e.local.Epoch(), o.Tags
 	e.flights.add(f)
 	return f
 }

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	"github.com/herdless/herdless/internal/flight"
 	"github.com/herdless/herdless/internal/format/payload"
@@ -26,7 +28,9 @@ type loading struct {
 	renewed flight.Moment   // when the store last said that the lease was held
 	lost    map[*Flight]bool
 
-	win     func() bool // reports whether the loader is the first to end the load
+	watch   atomic.Pointer[time.Timer] // ends the load, unless the loader stops it first
+	aborted atomic.Bool                // Close has run out of time
+
 	onEnd   func(Outcome, error)
 	results []Result // nil if the call as a whole went wrong
 	err     error
@@ -48,7 +52,7 @@ func (c *Call) readyLoad() job {
 // so two goroutines race to end it:
 //
 //  1. This one, when the loader returns.
-//  2. One that starts when the context ends.
+//  2. The watch's, at LoadTimeout or when Close runs out of time.
 //
 // The winner goes on with endLoad, and takes over the count of work that Close
 // waits for. The loser does nothing more.
@@ -63,13 +67,19 @@ func (c *Call) load(flights []*Flight) job {
 		results[0].FailuresBefore = old.Failures
 	}
 	c.ctx = loaderContext{Context: c.observe(flights), call: c}
-	c.win = context.AfterFunc(c.timeout, func() {
+	deadline, _ := c.timeout.Deadline()
+	watch := time.AfterFunc(time.Until(deadline), func() {
+		<-c.timeout.Done() // so that the loader sees why
 		c.err = c.interruption()
 		e.run(job{kind: endLoad, call: c, flights: flights})
 	})
+	c.watch.Store(watch)
+	if c.aborted.Load() { // perhaps before there was a watch
+		c.abort()
+	}
 
 	err := guard(func() error { return c.ask(results) })
-	if !c.win() {
+	if !watch.Stop() {
 		return job{kind: abandon}
 	}
 	c.results, c.err = results, err
@@ -81,15 +91,24 @@ func (c *Call) load(flights []*Flight) job {
 
 // loaderExited ends a load whose loader, or Hooks.Load, has called Goexit.
 func (c *Call) loaderExited(flights []*Flight, err error) {
-	if c.win == nil || c.win() {
+	if watch := c.watch.Load(); watch == nil || watch.Stop() {
 		c.err = err
 		go c.engine.run(job{kind: endLoad, call: c, flights: flights})
 	}
 }
 
+// abort ends a load at once.
+func (c *Call) abort() {
+	c.aborted.Store(true)
+	c.cancel()
+	if watch := c.watch.Load(); watch != nil && watch.Stop() {
+		watch.Reset(0)
+	}
+}
+
 // interruption returns why the loader's context has ended.
 func (c *Call) interruption() error {
-	if errors.Is(c.timeout.Err(), context.Canceled) {
+	if c.aborted.Load() {
 		return errAborted
 	}
 	return fmt.Errorf("LoadTimeout of %v ran out: %w", c.engine.cfg.LoadTimeout, context.DeadlineExceeded)

@@ -103,7 +103,7 @@ func (e *Engine) joinOne(req *Request, r *Read, gone error) {
 	if e.ServeLocal(req, r, entry, standing) {
 		return
 	}
-	caller, now := e.caller(req, r), e.local.Now()
+	caller, now := e.caller(req, r), e.eventTime()
 	mine := e.fallbackFrom(entry, standing, now)
 	loading := e.flights.open(r.Key, flight.ToLoad)
 	backoff := e.knownBackoff(r.Key, now)

@@ -18,6 +18,10 @@ type storeRead struct {
 	batch *batch
 	as    flight.Moment // no later than the store's answer
 	keys  []keyRead
+
+	// Room for the usual read, of one key.
+	oneKey   [1]keyRead
+	oneQuery [1]coord.Query
 }
 
 // keyRead is one flight's part of a storeRead.
@@ -36,8 +40,8 @@ func (b *batch) readyRead() job {
 			e.signal(f, flight.RecordChanged)
 		}
 	}
-	read := &storeRead{batch: b, keys: make([]keyRead, 0, len(b.toRead))}
-	read.as.Epoch = e.local.Epoch()
+	read := &storeRead{batch: b}
+	read.keys, read.as.Epoch = slices.Grow(read.oneKey[:0], len(b.toRead)), e.local.Epoch()
 	for _, f := range b.toRead {
 		if f.read == nil && (f.State == flight.Reading || f.State == flight.Rechecking) {
 			base, _ := e.local.Lookup(f.key)
@@ -56,14 +60,15 @@ func (b *batch) readyRead() job {
 func (r *storeRead) run() job {
 	e := r.batch.engine
 	r.as.At = e.local.Now()
-	queries := make([]coord.Query, len(r.keys))
-	for i, k := range r.keys {
-		queries[i] = coord.Query{Key: k.flight.text, Earlier: k.earlier}
+	queries := slices.Grow(r.oneQuery[:0], len(r.keys))[:len(r.keys)]
+	for i := range r.keys {
+		k := &r.keys[i]
+		queries[i] = coord.Query{Key: k.flight.text, Earlier: k.earlier, Reader: k}
 		if k.base != nil {
 			queries[i].Copy = coord.Copy{ID: k.base.ID, Age: r.as.At - k.base.Loaded, SinceCheck: r.as.At - k.base.Checked, Head: k.base.Head}
 		}
 	}
-	records, err := e.coord.Read(queries, r)
+	records, err := e.coord.Read(queries)
 	for i := range records {
 		k, summary := &r.keys[i], &records[i].Summary
 		k.entry = r.entryOf(k, &records[i])
@@ -122,9 +127,9 @@ func (r *storeRead) fail(kind flight.Kind, err error) {
 	r.end()
 }
 
-// Accept implements coord.Acceptor. It decodes a value, unless the local copy is of it.
-func (r *storeRead) Accept(i int, result *payload.Stored) error {
-	e, k := r.batch.engine, &r.keys[i]
+// Accept implements payload.Reader. It decodes a value, unless the local copy is of it.
+func (k *keyRead) Accept(result *payload.Stored) error {
+	e := k.flight.batch.engine
 	if result.Kind != payload.Present || k.base != nil && k.base.ID == result.ID {
 		return nil
 	}
@@ -137,11 +142,11 @@ func (r *storeRead) Accept(i int, result *payload.Stored) error {
 	})
 }
 
-// Skipped implements coord.Acceptor.
-func (r *storeRead) Skipped(i int, why error) {
-	e := r.batch.engine
+// Skipped implements payload.Reader.
+func (k *keyRead) Skipped(why error) {
+	e := k.flight.batch.engine
 	e.log.Log(slog.LevelWarn, "herdless: a stored entry does not decode, and is taken for a miss; "+
-		"change Config.Version when the value type changes", e.keyAttr(r.keys[i].flight.key), slog.Any("error", why))
+		"change Config.Version when the value type changes", e.keyAttr(k.flight.key), slog.Any("error", why))
 }
 
 // entryOf returns a record's result as a local copy, or nil if none can be made.
@@ -191,7 +196,7 @@ func standsUnder(own *local.Entry, result *payload.Stored, expires flight.Instan
 
 // deliver gives a flight its record. It needs mu.
 func (r *storeRead) deliver(k *keyRead, record *coord.Record) {
-	e, f, now := r.batch.engine, k.flight, r.batch.engine.local.Now()
+	e, f, now := r.batch.engine, k.flight, r.batch.engine.eventTime()
 	tags := record.Result.TagNames()
 	voidFrom := e.tags.FirstAfter(r.as.Epoch, tags)
 	ev := event{
@@ -237,7 +242,7 @@ func (r *storeRead) updateLocal(k *keyRead, found candidate, tags []string) {
 	// Another flight may have stored something newer while this one was reading.
 	if current, _ := e.local.Lookup(f.key); current == nil || current == k.base {
 		e.keep(f.key, found.entry, tags, r.as.Epoch)
-		if !f.hasReload && found.entry.Stage(e.local.Now()) <= flight.StaleWhileRevalidate {
+		if !f.hasReload && found.entry.Stage(e.eventTime()) <= flight.StaleWhileRevalidate {
 			f.rank = limit.Background // its callers are about to leave
 		}
 	}

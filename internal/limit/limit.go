@@ -37,21 +37,26 @@ type Slot struct {
 	yields  int // waits in progress, during which the slot is lent out
 
 	// While it is queued:
-	place   *list.Element
-	rank    Rank
-	keys    int
-	ready   func()        // called when its turn comes
-	resumed chan struct{} // closed when it leaves the queue, if Resume put it there
+	place    *list.Element
+	rank     Rank
+	keys     int
+	claimant Claimant      // nil if Resume put it there
+	resumed  chan struct{} // closed when it leaves the queue, if Resume put it there
 }
 
 // New returns a limiter with that many slots.
 func New(slots int) *Limiter { return &Limiter{free: slots} }
 
+// Claimant is whoever waits for a queued slot.
+type Claimant interface {
+	// Granted is called under the limiter's lock, so it must not block.
+	Granted()
+}
+
 // Claim asks for a slot for a load of that many keys, and reports whether it is
-// held at once. If not, the slot is queued, and ready is called when its turn
-// comes: under the limiter's lock, so it must not block. If the queue is full,
-// Claim returns no slot.
-func (l *Limiter) Claim(rank Rank, keys int, ready func()) (_ *Slot, held bool) {
+// held at once. If not, the slot is queued, and the claimant is told when its turn
+// comes. If the queue is full, Claim returns no slot.
+func (l *Limiter) Claim(rank Rank, keys int, c Claimant) (_ *Slot, held bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	room := MaxQueued
@@ -62,7 +67,7 @@ func (l *Limiter) Claim(rank Rank, keys int, ready func()) (_ *Slot, held bool) 
 		return nil, false
 	}
 	s := &Slot{limiter: l}
-	s.take(rank, keys, ready)
+	s.take(rank, keys, c)
 	return s, s.held
 }
 
@@ -136,7 +141,7 @@ func (s *Slot) Release() {
 	s.letGo()
 }
 
-func (s *Slot) take(rank Rank, keys int, ready func()) {
+func (s *Slot) take(rank Rank, keys int, c Claimant) {
 	l := s.limiter
 	if l.free > 0 {
 		l.free--
@@ -144,7 +149,7 @@ func (s *Slot) take(rank Rank, keys int, ready func()) {
 		return
 	}
 	l.queued += keys
-	s.rank, s.keys, s.ready, s.place = rank, keys, ready, l.queues[rank].PushBack(s)
+	s.rank, s.keys, s.claimant, s.place = rank, keys, c, l.queues[rank].PushBack(s)
 }
 
 func (s *Slot) leaveQueue() {
@@ -171,8 +176,8 @@ func (s *Slot) letGo() {
 		l.free--
 		next.held = true
 		next.leaveQueue()
-		if next.ready != nil {
-			next.ready()
+		if next.claimant != nil {
+			next.claimant.Granted()
 		}
 	}
 }

@@ -12,9 +12,11 @@ type claim struct {
 	held bool
 }
 
+func (c *claim) Granted() { c.held = true }
+
 func ask(l *limit.Limiter, rank limit.Rank, keys int) *claim {
 	c := new(claim)
-	c.Slot, c.held = l.Claim(rank, keys, func() { c.held = true })
+	c.Slot, c.held = l.Claim(rank, keys, c)
 	return c
 }
 

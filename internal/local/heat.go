@@ -81,7 +81,7 @@ func (d *departed) add(key Key, heat float64, now Instant) {
 }
 
 // take returns a key's heat, and forgets it.
-func (d *departed) take(key Key, now Instant) float64 {
+func (d *departed) take(key Key, clock *Clock) float64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	h, ok := d.heats[key]
@@ -89,7 +89,7 @@ func (d *departed) take(key Key, now Instant) float64 {
 		return 0
 	}
 	delete(d.heats, key)
-	return h.by(now)
+	return h.by(clock.Now())
 }
 
 // ranking finds the n hottest of the keys offered, in O(n) space.

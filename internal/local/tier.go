@@ -137,7 +137,7 @@ func (t *Tier) Put(key Key, e *Entry, valid Epoch) {
 	if old != nil && old.Absent != e.Absent {
 		t.home(old).drop(key.Hash, old)
 	}
-	if heat := t.departed.take(key, t.Now()); heat > 0 {
+	if heat := t.departed.take(key, &t.Clock); heat > 0 {
 		e.setHistory(heat)
 	}
 	t.home(e).put(key.Hash, e)
