@@ -79,7 +79,8 @@ func TestKeysLeftOutOfABatchAreAbsentOnlyIfItSucceeded(t *testing.T) {
 			calls := 0
 			cfg := newOrigin(0).batchConfig(s)
 			cfg.LoadMany = func(context.Context, []string) (map[string]string, error) {
-				if calls++; calls == 1 {
+				calls++
+				if calls == 1 {
 					return map[string]string{"a": "A", "unasked": "X"}, batchErr
 				}
 				return map[string]string{"a": "again", "b": "B"}, nil
@@ -88,7 +89,8 @@ func TestKeysLeftOutOfABatchAreAbsentOnlyIfItSucceeded(t *testing.T) {
 			values, err := c.GetMany(t.Context(), []string{"a", "b", "c"})
 			equal(t, "values", fmt.Sprint(values), "map[a:A]")
 			want := "map[a:A]"
-			if is(t, err, batchErr); batchErr != nil {
+			is(t, err, batchErr)
+			if batchErr != nil {
 				is(t, err, herdless.ErrLoadFailed)
 				want = "map[a:A b:B]"
 			}

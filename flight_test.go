@@ -87,14 +87,16 @@ func TestPanicAndGoexitBecomeErrors(t *testing.T) {
 				var calls atomic.Int32
 				cfg := newOrigin(0).config(s)
 				cfg.Load = func(context.Context, string) (string, error) {
-					if time.Sleep(ms); calls.Add(1) == 1 {
+					time.Sleep(ms)
+					if calls.Add(1) == 1 {
 						die()
 					}
 					return "ok", nil
 				}
 				c := open(t, cfg)
 				for _, r := range herd(t.Context(), 10, "k", c) {
-					if is(t, r.err, herdless.ErrLoadFailed); !strings.Contains(fmt.Sprint(r.err), "flight_test.go") {
+					is(t, r.err, herdless.ErrLoadFailed)
+					if !strings.Contains(fmt.Sprint(r.err), "flight_test.go") {
 						t.Errorf("no stack in %v", r.err)
 					}
 				}
@@ -123,7 +125,7 @@ func TestPanicInOtherUserCodeFailsTheLoad(t *testing.T) {
 	}
 }
 
-// pausing stops a caller between its miss and its boarding, where it is first asked for a value.
+// pausing stops a caller between its miss and joining a flight, where it is first asked for a value.
 type pausing struct {
 	context.Context
 	resume chan struct{}

@@ -65,7 +65,8 @@ func (o *origin) loadMany(ctx context.Context, keys []string) (map[string]string
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.running--; err != nil {
+	o.running--
+	if err != nil {
 		return nil, err
 	}
 	return values, nil
@@ -208,7 +209,8 @@ type wire struct {
 }
 
 func (w *wire) pass(ctx context.Context) error {
-	if w.calls.Add(1); w.frozen.Load() {
+	w.calls.Add(1)
+	if w.frozen.Load() {
 		<-ctx.Done()
 	}
 	return ctx.Err()

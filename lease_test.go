@@ -237,7 +237,8 @@ func TestOnWaitTimeout(t *testing.T) {
 			holder := start(t.Context(), a, "k")
 			o.set(0, nil)
 			for _, r := range herd(t.Context(), 5, "k", b) {
-				if is(t, r.err, want...); want == nil {
+				is(t, r.err, want...)
+				if want == nil {
 					r.is(t, "k#2", time.Second)
 				}
 				equal(t, "wait", r.took, time.Second)

@@ -83,7 +83,8 @@ func TestLoadersThatReadOtherKeysFinishWithOneSlot(t *testing.T) {
 				var left, right reply
 				wg.Go(func() { left = get(ctx, c, key+"l") })
 				wg.Go(func() { right = get(ctx, c, key+"r") })
-				if wg.Wait(); left.err != nil || right.err != nil {
+				wg.Wait()
+				if left.err != nil || right.err != nil {
 					return "", errors.Join(left.err, right.err)
 				}
 			}

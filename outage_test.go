@@ -76,22 +76,23 @@ func TestTimeoutOfAStalledProcessIsNotBlamedOnTheStore(t *testing.T) {
 	}
 }
 
-// stallOn has the process stall during its first step of one kind, which lands
+// stallOn has the process stall during its first step of one kind, which arrives
 // at once, or else when the returned function is called.
-func stallOn(w *wire, op store.Op, atOnce bool) (land func()) {
+func stallOn(w *wire, op store.Op, atOnce bool) (deliver func()) {
 	var first atomic.Pointer[store.Batch]
-	land = func() { _, _ = w.Store.Apply(context.Background(), *first.Load()) }
+	deliver = func() { _, _ = w.Store.Apply(context.Background(), *first.Load()) }
 	w.apply = func(ctx context.Context, b store.Batch) ([]store.Result, error) {
-		if b.Steps = slices.Clone(b.Steps); b.Steps[0].Op != op || !first.CompareAndSwap(nil, &b) {
+		b.Steps = slices.Clone(b.Steps)
+		if b.Steps[0].Op != op || !first.CompareAndSwap(nil, &b) {
 			return w.Store.Apply(ctx, b)
 		}
 		if atOnce {
-			land()
+			deliver()
 		}
 		time.Sleep(300 * ms)
 		return nil, ctx.Err()
 	}
-	return land
+	return deliver
 }
 
 func TestStalledProcessStillLoadsUnderTheLease(t *testing.T) {
@@ -140,12 +141,12 @@ func TestReloadWaitsOutMaxWaitOnce(t *testing.T) {
 func TestLateFirstTryDoesNotRestoreARevokedLease(t *testing.T) {
 	withStore(t, func(t *testing.T, s store.Store) {
 		o, w := newOrigin(time.Second), &wire{Store: s}
-		land := stallOn(w, store.Acquire, false)
+		deliver := stallOn(w, store.Acquire, false)
 		a, b := open(t, o.config(w)), open(t, o.config(s))
 		done := start(t.Context(), a, "k")
 		time.Sleep(400 * ms)
 		must(t, b.Invalidate(t.Context(), "k"))
-		land()
+		deliver()
 		<-done
 		equal(t, "value", get(t.Context(), b, "k").Value, "k#2")
 	})
@@ -178,7 +179,8 @@ func TestReloadLoadsWhileTheStoreIsDown(t *testing.T) {
 			c := open(t, cfg)
 			get(t.Context(), c, "k")
 			time.Sleep(2 * time.Minute)
-			if w.frozen.Store(true); behindAGet {
+			w.frozen.Store(true)
+			if behindAGet {
 				start(t.Context(), c, "k")
 			}
 			began := time.Now()
@@ -201,7 +203,8 @@ func TestOnStoreDown(t *testing.T) {
 			c := open(t, cfg)
 			w.frozen.Store(true)
 			for _, r := range herd(t.Context(), 20, "k", c) {
-				if is(t, r.err, want...); want == nil {
+				is(t, r.err, want...)
+				if want == nil {
 					r.is(t, "k#1", storeTimeout)
 				}
 				equal(t, "is Config.NotFound or a deadline", errors.Is(r.err, errOrigin) || errors.Is(r.err, context.DeadlineExceeded), false)

@@ -53,7 +53,8 @@ func (f *silentFleet) Apply(ctx context.Context, b store.Batch) ([]store.Result,
 
 func (f *silentFleet) load(context.Context, string) (int, error) {
 	n := f.loads.Add(1)
-	if time.Sleep(time.Duration(f.loadTime.Load())); f.failing.Load() {
+	time.Sleep(time.Duration(f.loadTime.Load()))
+	if f.failing.Load() {
 		return 0, errOrigin
 	}
 	return int(n), nil
@@ -63,7 +64,8 @@ type intConfig = herdless.Config[string, int]
 
 func (f *silentFleet) start(cfg intConfig) *herdless.Cache[string, int] {
 	cfg.Name, cfg.Load, cfg.Jitter, cfg.Beta = "test", f.load, herdless.Off, herdless.Off
-	if cfg.Logger = slog.New(slog.DiscardHandler); cfg.Store == nil {
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	if cfg.Store == nil {
 		cfg.Store = f
 	}
 	c, err := herdless.New(cfg)
@@ -126,7 +128,7 @@ func TestLateCallerDoesNotTakeAValueThatExpiredOnTheWay(t *testing.T) {
 	})
 }
 
-func TestLateCallerDoesNotTakeAStandbyOlderThanLocalTTL(t *testing.T) {
+func TestLateCallerDoesNotTakeAFallbackEntryOlderThanLocalTTL(t *testing.T) {
 	inSilence(t, func(t *testing.T, f *silentFleet) {
 		cfg := intConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: ms, LocalTTL: 50 * ms}
 		a, b := f.start(cfg), f.start(cfg)
@@ -140,14 +142,15 @@ func TestLateCallerDoesNotTakeAStandbyOlderThanLocalTTL(t *testing.T) {
 	})
 }
 
-func TestLateCallerStillGetsAValidStandby(t *testing.T) {
+func TestLateCallerStillGetsAValidFallbackEntry(t *testing.T) {
 	for _, failing := range []bool{false, true} {
 		t.Run("failing="+strconv.FormatBool(failing), func(t *testing.T) {
 			inSilence(t, func(_ *testing.T, f *silentFleet) {
 				c := f.start(intConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: 50 * ms, LocalTTL: herdless.Off})
 				f.want(c, 1)
 				time.Sleep(2 * time.Second)
-				if f.failing.Store(failing); failing {
+				f.failing.Store(failing)
+				if failing {
 					f.want(c, 1)
 				}
 				f.loadTime.Store(int64(time.Second))
@@ -184,7 +187,7 @@ func TestCallerAfterAGapDoesNotTakeALoadFromBeforeIt(t *testing.T) {
 	})
 }
 
-func TestVoidFlightDropsAStandbyThatTheStoreHasLost(t *testing.T) {
+func TestVoidFlightDropsAFallbackEntryThatTheStoreHasLost(t *testing.T) {
 	inSilence(t, func(t *testing.T, f *silentFleet) {
 		cfg := intConfig{TTL: time.Second, StaleIfError: time.Hour}
 		a, b := f.start(cfg), f.start(cfg)
@@ -219,7 +222,7 @@ func TestPeekDoesNotFallBackOnACopyThatTheStoreHasLost(t *testing.T) {
 	})
 }
 
-func TestOneFailedCallDoesNotVouchForLaterCallers(t *testing.T) {
+func TestOneFailedCallConfirmsNothingForLaterCallers(t *testing.T) {
 	inSilence(t, func(t *testing.T, f *silentFleet) {
 		cfg := intConfig{TTL: time.Second, StaleIfError: time.Hour, StaleWait: ms}
 		a, b := f.start(cfg), f.start(cfg)
@@ -245,7 +248,7 @@ func TestSlowReplyDoesNotUndoALaterCheck(t *testing.T) {
 		f.readReply.Store(int64(50 * ms))
 		f.begin(c, 10*ms)
 		f.readReply.Store(0)
-		_, _, err := c.Peek(t.Context(), "k") // gives the flight a standby
+		_, _, err := c.Peek(t.Context(), "k") // gives the flight a fallback entry
 		f.must(err)
 		time.Sleep(10 * ms)
 		f.want(c, 1)
@@ -297,7 +300,7 @@ func TestBackoffServesAStaleValueThatOnlyTheStoreHas(t *testing.T) {
 	})
 }
 
-func TestFallbackLoadIsNoErrorOnceItsStaleValueIsSpent(t *testing.T) {
+func TestFallbackLoadIsNoErrorOnceItsStaleValueHasExpired(t *testing.T) {
 	inSilence(t, func(t *testing.T, f *silentFleet) {
 		cfg := intConfig{TTL: 100 * ms, StaleIfError: 500 * ms, StaleWait: herdless.Off, MaxWait: 200 * ms}
 		a, b := f.start(cfg), f.start(cfg)

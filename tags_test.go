@@ -15,7 +15,8 @@ import (
 
 // pair returns two instances, or one twice if there is no store.
 func pair(t testing.TB, cfg config) (a, b *cache) {
-	if a = open(t, cfg); cfg.Store == nil {
+	a = open(t, cfg)
+	if cfg.Store == nil {
 		return a, a
 	}
 	return a, open(t, cfg)

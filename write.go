@@ -35,7 +35,7 @@ func (c *Cache[K, V]) InvalidateTags(ctx context.Context, tags ...string) error 
 func (c *Cache[K, V]) Clear(ctx context.Context) error { return c.engine.Clear(ctx) }
 
 // Set stores a value in both tiers, voids the key's running loads, and announces
-// the key to Config.Filter. Concurrent Sets land in the store's order, which
+// the key to Config.Filter. Concurrent Sets apply in the store's order, which
 // need not be the origin's; after a write to the origin, prefer Invalidate.
 //
 // A value that cannot be shared gets an error. It is then kept on this instance

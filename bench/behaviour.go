@@ -111,7 +111,8 @@ func deleteDuringLoad(tb testing.TB, p fleetPeer) (old int) {
 	time.Sleep(200 * time.Millisecond) // for notices, and writes in the background
 	for _, in := range f.instances {
 		got, err := in.get(ctx, hotKey)
-		if check(tb, err); got != "new" {
+		check(tb, err)
+		if got != "new" {
 			old++
 		}
 	}

@@ -91,7 +91,8 @@ func hitRow(tb testing.TB, s size, out *report) {
 		ours, work := costs[0].median(nanos), "Local hit: "+w.name
 		ratio := ours / costs[1].median(nanos)
 		out.line(append(cells, times(ratio))...)
-		if most = max(most, costs[0].median(allocs)); w.keys == 1 {
+		most = max(most, costs[0].median(allocs))
+		if w.keys == 1 {
 			out.atMost(work, ratio, 0.6, "otter's time")
 			continue
 		}

@@ -66,7 +66,8 @@ func run() error {
 	chosen := flag.String("rows", strings.Join(names, ","), "the rows to run")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.IntVar(&s.rounds, "rounds", s.rounds, "how often to repeat each measurement")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; choose rows with -rows", flag.Arg(0))
 	}
 	if s.rounds < 1 {

@@ -37,7 +37,8 @@ func scoped(tb testing.TB, work func(testing.TB)) {
 }
 
 func check(tb testing.TB, err error) {
-	if tb.Helper(); err != nil {
+	tb.Helper()
+	if err != nil {
 		tb.Fatal(err)
 	}
 }

@@ -161,7 +161,7 @@ func (w *watch) report() cacheReport {
 		shown.Stuck = f.Age >= limit && f.Phase != herdless.PhaseQueued
 		c.Flights = append(c.Flights, shown)
 	}
-	c.Findings = judge(&c)
+	c.Findings = diagnose(&c)
 	c.Status = c.Findings[0].Status
 	return c
 }

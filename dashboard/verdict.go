@@ -46,10 +46,10 @@ func stuckAfter(loads herdless.Histogram) time.Duration {
 	return most
 }
 
-// judge returns at least one finding, the worst first. Among equals, causes
+// diagnose returns at least one finding, the worst first. Among equals, causes
 // come before their effects.
-func judge(c *cacheReport) []finding {
-	found := slices.Concat(judgeFlights(c), judgeStore(c), judgeLoads(c))
+func diagnose(c *cacheReport) []finding {
+	found := slices.Concat(diagnoseFlights(c), diagnoseStore(c), diagnoseLoads(c))
 	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(b.Status, a.Status) })
 
 	n := c.Recent
@@ -74,10 +74,10 @@ func exposesOrigin(f finding) bool {
 
 func (c *cacheReport) lately() string { return fmt.Sprintf("in the last %.0fs", c.Seconds) }
 
-func judgeFlights(c *cacheReport) (found []finding) {
+func diagnoseFlights(c *cacheReport) (found []finding) {
 	stuck := slices.DeleteFunc(slices.Clone(c.Flights), func(f flight) bool { return !f.Stuck })
 	if len(stuck) > 0 {
-		found = append(found, judgeStuck(stuck))
+		found = append(found, diagnoseStuck(stuck))
 	}
 	if slices.ContainsFunc(c.Flights, func(f flight) bool {
 		return f.Phase == herdless.PhaseQueued && f.Cause == herdless.CauseMiss && f.Age >= 0.1
@@ -88,8 +88,8 @@ func judgeFlights(c *cacheReport) (found []finding) {
 	return found
 }
 
-// judgeStuck names the flight that holds up the most callers.
-func judgeStuck(stuck []flight) finding {
+// diagnoseStuck names the flight that holds up the most callers.
+func diagnoseStuck(stuck []flight) finding {
 	callers := func(f flight) int {
 		if f.Cause == herdless.CauseWarm {
 			return f.Waiters - 1 // one is Warm itself
@@ -117,7 +117,7 @@ func judgeStuck(stuck []flight) finding {
 	return f
 }
 
-func judgeStore(c *cacheReport) (found []finding) {
+func diagnoseStore(c *cacheReport) (found []finding) {
 	if c.Store == nil {
 		return nil
 	}
@@ -156,7 +156,7 @@ func judgeStore(c *cacheReport) (found []finding) {
 	return found
 }
 
-func judgeLoads(c *cacheReport) (found []finding) {
+func diagnoseLoads(c *cacheReport) (found []finding) {
 	add := func(s status, code, title, detail string) {
 		found = append(found, finding{Status: s, Code: code, Title: title, Detail: detail})
 	}

@@ -25,10 +25,10 @@ func (x *exchange) missed() (answer, error) {
 	return *liveAnswer(f, "miss"), nil
 }
 
-// alone sends a request that must not wait for others. If the answer shows that
+// sendUnshared sends a request that must not wait for others. If the answer shows that
 // the URL has become cacheable, or the entry that says otherwise is getting old,
 // it is handed to a loader, so that it is stored under the lease like any other.
-func (x *exchange) alone(key string, e herdless.Entry[*response]) (answer, error) {
+func (x *exchange) sendUnshared(key string, e herdless.Entry[*response]) (answer, error) {
 	if x.wants.OnlyIfCached || x.wants.NoStore || x.verbatim() {
 		return x.missed()
 	}
@@ -45,7 +45,7 @@ func (x *exchange) alone(key string, e herdless.Entry[*response]) (answer, error
 		return answer{}, err
 	}
 
-	next := x.policy().judge(header, f)
+	next := x.policy().decide(header, f)
 	cacheable := next.kind == reusable && (e.Value.kind != oversize || f.ContentLength >= 0)
 	if serverError(f.StatusCode) && !cacheable || !cacheable && e.Age < markerTTL/2 {
 		return *liveAnswer(f, reason), nil

@@ -123,7 +123,8 @@ func (x *exchange) respondInPart(a answer, resp *http.Response) (*http.Response,
 	}
 	a.close()
 	if errors.Is(err, spool.ErrOverflow) {
-		if a, err = x.missed(); err == nil {
+		a, err = x.missed()
+		if err == nil {
 			return x.respond(a)
 		}
 	}

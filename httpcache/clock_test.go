@@ -15,7 +15,7 @@ func TestAStepOfTheClockDuringARequestAddsNoLifetime(t *testing.T) {
 			f := &fetched{sent: now, received: now, clockStep: step, Response: &http.Response{
 				StatusCode: http.StatusOK, Header: http.Header{field: {sent.Add(offset).Format(http.TimeFormat)}},
 			}}
-			if got := (policy{}).judge(http.Header{}, f).lifetime; got > time.Minute || step == 0 && got != time.Minute {
+			if got := (policy{}).decide(http.Header{}, f).lifetime; got > time.Minute || step == 0 && got != time.Minute {
 				t.Errorf("%s gives %v after a step of %v, and a minute without", field, got, step)
 			}
 		}

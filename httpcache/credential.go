@@ -21,7 +21,7 @@ const (
 	certificateField = ":certificate"
 )
 
-// fieldsOf returns the fields by which the cache judges a request. As a rule
+// fieldsOf returns the fields by which the cache classifies a request. As a rule
 // that is req.Header itself.
 func fieldsOf(req *http.Request, role string) http.Header {
 	h := req.Header

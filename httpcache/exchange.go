@@ -128,7 +128,7 @@ func (x *exchange) resolve() (answer, error) {
 			r.authorized && !authorized(header), !r.revised && x.policy().disowns(r):
 			// None of these may keep this request from being cached and collapsed.
 		case r.solitary():
-			return x.alone(key, e)
+			return x.sendUnshared(key, e)
 		case !r.allows(header):
 			return x.missed()
 		case held.response == nil && !x.accepts(e):
@@ -154,7 +154,8 @@ func (x *exchange) read(key string, maxAge time.Duration) (e herdless.Entry[*res
 		return e, true, err
 	case !mayLoad || x.wants.MaxStale.Set:
 		e, found, _ = cache.Peek(x, key) // without the store there is still the origin
-		if found = found && (!e.Stale || x.acceptsStale(e)); found || !mayLoad {
+		found = found && (!e.Stale || x.acceptsStale(e))
+		if found || !mayLoad {
 			return e, found, nil
 		}
 	}

@@ -134,7 +134,8 @@ func TestUncacheableRequestsDoNotQueue(t *testing.T) {
 		takes := func(want time.Duration) {
 			t.Helper()
 			start := time.Now()
-			if wantDistinct(t, f.herd(50, all(""))); time.Since(start) != want {
+			wantDistinct(t, f.herd(50, all("")))
+			if time.Since(start) != want {
 				t.Fatalf("fifty requests took %v, want %v", time.Since(start), want)
 			}
 		}
@@ -215,7 +216,8 @@ func TestOnlyTheStatusOfAnErrorForACookieIsShared(t *testing.T) {
 			}
 			own += strings.Count(r.body, "body")
 		}
-		if o.wantCalls(t, 1); own != 1 {
+		o.wantCalls(t, 1)
+		if own != 1 {
 			t.Errorf("%d clients got the origin's body", own)
 		}
 	})

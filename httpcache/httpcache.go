@@ -11,11 +11,11 @@ package httpcache
 //	begin     can the cache answer it at all?               exchange.go
 //	resolve   read the Cache until an entry suits it        exchange.go
 //	  load    the Cache's loader: ask the origin            load.go, origin.go
-//	  judge   keep the response, or a marker in its place   policy.go
+//	  decide  keep the response, or a marker in its place   policy.go
 //	respond   apply the request's conditions and Range      answer.go
 //
 // The client whose request was sent gets the origin's own answer. Every other
-// client, waiters included, gets only what judge would store, and checks for
+// client, waiters included, gets only what decide would store, and checks for
 // itself that it suits.
 
 import (

@@ -70,7 +70,8 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	f := x.takeSpare(key, l.generation)
 	if f == nil {
 		var err error
-		if f, err = x.fetch(ctx, l.previous.Value); err != nil {
+		f, err = x.fetch(ctx, l.previous.Value)
+		if err != nil {
 			return l.unreachable(ctx, err)
 		}
 	}
@@ -80,9 +81,9 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	}
 
 	request := x.snapshot().fields
-	r := x.policy().judge(request, f)
+	r := x.policy().decide(request, f)
 	if l.unwanted() {
-		r.unkept = r.kind == reusable
+		r.uncached = r.kind == reusable
 		if r.kind == validatable {
 			r = x.policy().marker(request)
 		}
@@ -117,7 +118,7 @@ func (l load) fill(ctx context.Context, r *response, f *fetched) (*response, err
 		public: r.public, credentialed: r.credentialed, guestsOnly: r.guestsOnly, revised: r.revised, deadline: f.deadline,
 		vary: r.vary, variant: r.variant, generation: l.generation, tags: r.tags, stream: stream,
 	}
-	l.x.keepOwn(l.own(f, stream, r.kind != failure && !r.unkept && len(r.tags) <= engine.MaxTags))
+	l.x.keepOwn(l.own(f, stream, r.kind != failure && !r.uncached && len(r.tags) <= engine.MaxTags))
 	defer time.AfterFunc(streamAfter, func() { herdless.Offer(ctx, arriving) }).Stop()
 
 	c := l.x.cache

@@ -36,7 +36,11 @@ func (f *fetched) tie(ctx context.Context) (untie func() bool) {
 }
 
 func (f *fetched) release() {
-	if f != nil && f.users.Add(-1) == 0 {
+	if f == nil {
+		return
+	}
+	left := f.users.Add(-1)
+	if left == 0 {
 		f.Body.Close()
 		f.cancel()
 	}

@@ -22,9 +22,9 @@ type policy struct {
 	maxBody                                              int64
 }
 
-// judge returns what to hold for the request's URL, short of a body: the
+// decide returns what to hold for the request's URL, short of a body: the
 // response itself, or a marker if it cannot be kept.
-func (p policy) judge(request http.Header, f *fetched) *response {
+func (p policy) decide(request http.Header, f *fetched) *response {
 	d, targeted := p.directives(f.Header)
 	vary, matchable := p.vary(request, f.Header)
 	if !matchable || f.unkeyed || !f.whole() || !p.mayStore(request, f, d) {
@@ -143,7 +143,8 @@ func (p policy) directives(h http.Header) (d httpfield.Directives, targeted bool
 // event streams, and no cookies in a shared cache.
 func (p policy) mayStore(request http.Header, f *fetched, d httpfield.Directives) bool {
 	mediaType, _, _ := strings.Cut(strings.ToLower(f.Header.Get("Content-Type")), ";")
-	switch mediaType = strings.TrimSpace(mediaType); {
+	mediaType = strings.TrimSpace(mediaType)
+	switch {
 	case d.MustUnderstand && http.StatusText(f.StatusCode) == "",
 		d.NoStore && !d.MustUnderstand,
 		mediaType == "text/event-stream", mediaType == "multipart/x-mixed-replace":

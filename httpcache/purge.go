@@ -60,7 +60,8 @@ func (c *Cache) invalidateAfter(req *http.Request, t target, status int, h http.
 		// Only on this host, or one site could empty another's cache. Its scheme
 		// may differ, as behind a load balancer that ends TLS.
 		other := c.target(t.role, u.Scheme, u.Host, u)
-		if other.scheme = t.scheme; other.host == t.host && other.keyable() {
+		other.scheme = t.scheme
+		if other.host == t.host && other.keyable() {
 			keys = append(keys, other.key())
 		}
 	}

@@ -65,7 +65,7 @@ type response struct {
 	generation uint64
 
 	// These stay on the instance that loaded it.
-	unkept   bool // only its waiters may have it
+	uncached bool // only its waiters may have it
 	tags     []string
 	stream   *spool.Spool   // in place of body, while that is arriving
 	deadline *writeDeadline // the handler's, for its waiters
@@ -139,7 +139,7 @@ func (r *response) cacheLifetime(keep time.Duration) payload.Lifetime {
 			life.Retain = keep
 		}
 		return life
-	case r.unkept:
+	case r.uncached:
 		return payload.Lifetime{TTL: instant}
 	}
 	// The windows open at the end of the lifetime, which may have passed.

@@ -63,7 +63,8 @@ func (s scenario) play(t *testing.T, way string) {
 	o := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(time.Microsecond) // so that a refresh is always behind its answer
 		st := s.steps[current]
-		if seen = r.Header.Clone(); st.status == down {
+		seen = r.Header.Clone()
+		if st.status == down {
 			panic(http.ErrAbortHandler)
 		}
 		setFields(w.Header(), st.answer)

@@ -56,7 +56,8 @@ func TestWhatTheFirstReleaseStoredIsServedOnlyIfItIsSound(t *testing.T) {
 			}
 			defer released.Close(context.Background())
 			old := &response{kind: reusable, status: http.StatusOK, header: tc.header, body: []byte("old"), lifetime: time.Minute, public: tc.public}
-			if old.vary = tc.header["Vary"]; old.vary != nil {
+			old.vary = tc.header["Vary"]
+			if old.vary != nil {
 				old.variant = sha256.Sum256([]byte("Accept-Language:de;,en;,\n")) // for "en,de" too
 			}
 			if err := released.Set(t.Context(), tc.role+url, old); err != nil {

@@ -78,7 +78,8 @@ func TestWaitersFollowTheBodyWhateverTheFirstClientDoes(t *testing.T) {
 				w.Close()
 				expect(t, second, rest)
 				synctest.Wait()
-				if expect(t, open(t, rt), "start"+rest); len(o.bodies) > 0 {
+				expect(t, open(t, rt), "start"+rest)
+				if len(o.bodies) > 0 {
 					t.Error("the origin was asked again")
 				}
 			})
@@ -153,7 +154,8 @@ func TestABodyCutShortFailsTheTransferAndIsNotKept(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := &origin{serve: func(w http.ResponseWriter, _ *http.Request, n int64) {
-				if setFields(w.Header(), minute); n == 1 {
+				setFields(w.Header(), minute)
+				if n == 1 {
 					cut(w)
 					return
 				}
@@ -186,7 +188,8 @@ type meter struct {
 func (m *meter) Header() http.Header { return m.header }
 func (m *meter) WriteHeader(int)     {}
 func (m *meter) Write(p []byte) (int, error) {
-	if m.n += int64(len(p)); uint64(m.n) > m.due {
+	m.n += int64(len(p))
+	if uint64(m.n) > m.due {
 		var stats runtime.MemStats
 		runtime.ReadMemStats(&stats)
 		m.heap, m.due = max(m.heap, stats.HeapAlloc), m.due+64<<20

@@ -33,7 +33,8 @@ func newRig(t *testing.T, cfg otelherdless.Config) *rig {
 	cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
 	r.tracer = cfg.TracerProvider.Tracer("test")
 	var err error
-	if r.Telemetry, err = otelherdless.New(cfg); err != nil {
+	r.Telemetry, err = otelherdless.New(cfg)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return r

@@ -145,7 +145,8 @@ func TestWorksWithoutAnSDK(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{})
 		var err error
-		if r.Telemetry, err = otelherdless.New(otelherdless.Config{}); err != nil {
+		r.Telemetry, err = otelherdless.New(otelherdless.Config{})
+		if err != nil {
 			t.Fatal(err)
 		}
 		cache := r.cache(config{})

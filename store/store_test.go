@@ -55,7 +55,8 @@ func TestRecordLastsAsLongAsItsLastPart(t *testing.T) {
 	if got, want := r.Until(), at(5).Add(store.LeaseGrace); !got.Equal(want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	if r.Values[1].Until = at(100); !r.Until().Equal(at(100)) {
+	r.Values[1].Until = at(100)
+	if !r.Until().Equal(at(100)) {
 		t.Errorf("got %v, want the end of the older value", r.Until())
 	}
 	if got := (store.Record{}).Until(); !got.IsZero() {

@@ -76,7 +76,8 @@ func (c *catalog) getProducts(w http.ResponseWriter, r *http.Request) error {
 	var ids []int64
 	for text := range strings.SplitSeq(r.URL.Query().Get("ids"), ",") {
 		id, err := parseID(text)
-		if ids = append(ids, id); err != nil || len(ids) > maxBatch {
+		ids = append(ids, id)
+		if err != nil || len(ids) > maxBatch {
 			return badRequest(fmt.Sprintf("ids must be 1 to %d whole numbers, as in ?ids=1,2,3", maxBatch))
 		}
 	}

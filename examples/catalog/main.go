@@ -27,7 +27,8 @@ func main() {
 	flag.StringVar(&o.admin, "admin", "127.0.0.1:8081", "`address` of the dashboard, /metrics and /readyz")
 	flag.StringVar(&o.db, "db", "", "postgres:// `URL` or SQLite file (default a temporary SQLite file)")
 	flag.StringVar(&o.redis, "redis", "", "redis:// `URL` that instances share (default none)")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		fmt.Fprintln(os.Stderr, "catalog: takes only flags; see -help")
 		os.Exit(2)
 	}

@@ -38,7 +38,8 @@ func serveChi(ctx context.Context, listener net.Listener, products *productCache
 				return err
 			}
 			// The cache has committed rows. To see its own writes, a transaction asks the database.
-			if result.Before, err = products.Get(ctx, productKey{tenantOf(ctx), sku}); err != nil {
+			result.Before, err = products.Get(ctx, productKey{tenantOf(ctx), sku})
+			if err != nil {
 				return err
 			}
 			result.After, err = db.Product(ctx, sku)

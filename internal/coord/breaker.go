@@ -41,5 +41,5 @@ func (b breaker) after(kind traffic, r reply) breaker {
 	return b
 }
 
-// doubtsWrites reports whether a probe has to try a write as well as a read.
-func (b breaker) doubtsWrites() bool { return b.failures[writes] > 0 }
+// mustProbeWrites reports whether a probe has to try a write as well as a read.
+func (b breaker) mustProbeWrites() bool { return b.failures[writes] > 0 }

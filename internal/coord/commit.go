@@ -163,7 +163,7 @@ func later(a, b time.Time) time.Time {
 }
 
 // Write implements [Coordinator]. It seizes the lease and commits under it. Were
-// it one step, a Write that timed out could land after a later invalidation.
+// it one step, a Write that timed out could arrive after a later invalidation.
 // After an error, the key is deleted as soon as the store allows.
 func (f *Fleet) Write(ctx context.Context, key string, result Result) (Receipt, error) {
 	name := keys.Entry(key)

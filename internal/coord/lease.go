@@ -78,7 +78,7 @@ func (f *Fleet) Acquire(claims []Claim) ([]Lease, error) {
 }
 
 // claim takes Acquire steps, and says how long the reply took. If the process
-// stalled it asks once more, with new tokens: the first try could yet land after
+// stalled it asks once more, with new tokens: the first try could yet arrive after
 // an invalidation, and would give a revoked token its permit back.
 func (f *Fleet) claim(steps []store.Step) ([]store.Result, time.Duration, error) {
 	asked := time.Now()

@@ -109,7 +109,7 @@ func (l *Link) recover() {
 // probe closes the breaker if the store answers a read, and a write if writes hung.
 func (l *Link) probe() bool {
 	l.mu.Lock()
-	key, tryWrite := l.suspect, l.breaker.doubtsWrites()
+	key, tryWrite := l.suspect, l.breaker.mustProbeWrites()
 	l.mu.Unlock()
 
 	err := l.probeRead(key)

@@ -35,7 +35,8 @@ func TestTimeoutIsAStallIfTheProcessWasLateHalfwayOrAtTheEnd(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			l := NewLink(Config{Timeout: time.Second})
 			ctx := l.timeout()
-			if time.Sleep(test.noticed); test.lateHalfway { // fake time cannot be late
+			time.Sleep(test.noticed)
+			if test.lateHalfway { // fake time cannot be late
 				l.window.Load().keptUp.Store(false)
 			}
 			if got := l.stalled(ctx); got != test.want {

@@ -25,7 +25,7 @@ func (e *Engine) localTTL() time.Duration {
 func (e *Engine) trust() flight.Trust {
 	return flight.Trust{
 		HasStore: e.hasStore(), StoreDown: e.coord.Down(), Strict: e.cfg.Strict,
-		LocalTTL: e.localTTL(), Doubted: e.local.Doubted(),
+		LocalTTL: e.localTTL(), RecheckEpoch: e.local.RecheckEpoch(),
 	}
 }
 

@@ -36,8 +36,8 @@ type callers struct {
 	fallback  candidate // the best old entry; never one that is known to be invalid
 	offer     *offer
 
-	// All news comes by one channel, as a herd pays for each one that it waits on.
-	news    chan struct{} // closed by the next news; nil if nobody has asked
+	// One channel signals every change, as each further one would slow a herd.
+	changed chan struct{} // closed at the next change; nil if nobody has asked
 	ended   atomic.Bool   // the outcome is set, and may be read with no lock
 	outcome outcome
 }
@@ -88,7 +88,7 @@ func (e *Engine) newFlight(o *Order, key local.Key, text string, purpose flight.
 	return f
 }
 
-// admit takes a caller on. It returns the channel of the next news, or nil if
+// admit takes a caller on. It returns the channel of the next change, or nil if
 // there is something for the caller to look at already. It needs mu.
 func (f *Flight) admit(o *Order) <-chan struct{} {
 	f.waiters++
@@ -101,7 +101,7 @@ func (f *Flight) admit(o *Order) <-chan struct{} {
 	if f.Purpose != flight.ToCheck && (f.fallback.entry != nil || f.offer != nil) {
 		return nil
 	}
-	return f.nextNews()
+	return f.nextChange()
 }
 
 // leave takes a caller off a flight that has not ended. It needs mu.
@@ -112,19 +112,19 @@ func (e *Engine) leave(f *Flight) {
 	}
 }
 
-// nextNews needs mu.
-func (f *Flight) nextNews() <-chan struct{} {
-	if f.news == nil {
-		f.news = make(chan struct{})
+// nextChange needs mu.
+func (f *Flight) nextChange() <-chan struct{} {
+	if f.changed == nil {
+		f.changed = make(chan struct{})
 	}
-	return f.news
+	return f.changed
 }
 
 // tell has the flight's callers look at it again. It needs mu.
 func (f *Flight) tell() {
-	if f.news != nil {
-		close(f.news)
-		f.news = nil
+	if f.changed != nil {
+		close(f.changed)
+		f.changed = nil
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 // ServeLocal answers a read with the local copy, if that will do. Of the read's
 // key it needs only the hash, so that a front end can put off making the rest.
 func (e *Engine) ServeLocal(req *Request, r *Read, entry *local.Entry, standing local.Standing) bool {
-	// The epoch was read before closed, so Close disarms whatever is armed here.
+	// The epoch was read before closed, so Close disables any fast path enabled here.
 	if entry == nil || e.life.closed.Load() {
 		return false
 	}
@@ -145,7 +145,7 @@ func (e *Engine) joinOne(req *Request, r *Read, gone error) {
 		}
 		f, r.leads = e.newFlight(&req.Order, r.Key, r.text, purpose, replaces, mine), true
 	}
-	r.flight, r.news = f, f.admit(&req.Order)
+	r.flight, r.changed = f, f.admit(&req.Order)
 }
 
 func (e *Engine) refusalError(key local.Key, refusal flight.Refusal, backoff *failure) error {

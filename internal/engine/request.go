@@ -158,9 +158,9 @@ type Read struct {
 	storeErr error       // the store has just failed it, so it does not pay for asking again
 	rejected store.Token // the stored value that was too old for a Reload
 
-	flight *Flight         // the one that it has joined
-	news   <-chan struct{} // of that flight; nil if it has news already
-	leads  bool            // it started that flight
+	flight  *Flight         // the one that it has joined
+	changed <-chan struct{} // of that flight; nil if it has changed already
+	leads   bool            // it started that flight
 
 	valid   bool // the key has been checked, and text is set
 	checked bool // a flight has asked the store for it

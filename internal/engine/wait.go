@@ -38,9 +38,9 @@ func (e *Engine) awaitAll(req *Request, reads []Read) {
 func (e *Engine) await(req *Request, r *Read) {
 	var patience <-chan time.Time
 	for {
-		if r.news != nil {
+		if r.changed != nil {
 			select {
-			case <-r.news:
+			case <-r.changed:
 			case <-patience:
 			case <-req.ctx.Done():
 			}
@@ -66,7 +66,7 @@ func (e *Engine) review(req *Request, r *Read) flight.Verdict {
 
 	e.mu.Lock()
 	if f.ended.Load() { // while this caller waited for the lock
-		r.news = nil
+		r.changed = nil
 		e.mu.Unlock()
 		return flight.KeepWaiting
 	}
@@ -79,7 +79,7 @@ func (e *Engine) review(req *Request, r *Read) flight.Verdict {
 		HasPatience: e.cfg.StaleWait >= 0 && f.Purpose != flight.ToCheck, Impatient: e.waited(req) >= e.cfg.StaleWait,
 	})
 	if verdict == flight.KeepWaiting || verdict == flight.WaitPatiently {
-		r.news = f.nextNews()
+		r.changed = f.nextChange()
 		e.mu.Unlock()
 		return verdict
 	}

@@ -43,7 +43,7 @@ const (
 	ServeOffer                       // what the loader has offered
 	Fail                             // with the error that applies
 	Retry                            // from the local tier on
-	KeepWaiting                      // until the flight has news
+	KeepWaiting                      // until the flight changes
 	WaitPatiently                    // the same, but only until StaleWait is over
 	JoinCheck                        // the key's flight to check the store, which it may have to start
 	JoinLoad                         // the key's flight to load it, likewise

@@ -8,9 +8,9 @@ func TestValidity(t *testing.T) {
 		v       = Confirmed(then)
 		usual   = Trust{HasStore: true, LocalTTL: sec}
 		off     = Trust{HasStore: true}
-		gap     = Trust{HasStore: true, LocalTTL: sec, Doubted: 6}
+		gap     = Trust{HasStore: true, LocalTTL: sec, RecheckEpoch: 6}
 		down    = Trust{HasStore: true, LocalTTL: sec, StoreDown: true}
-		strict  = Trust{HasStore: true, LocalTTL: sec, StoreDown: true, Strict: true, Doubted: 6}
+		strict  = Trust{HasStore: true, LocalTTL: sec, StoreDown: true, Strict: true, RecheckEpoch: 6}
 		soon    = Moment{At: 10*sec + 1, Epoch: 6}
 		late    = Moment{At: 11 * sec, Epoch: 5}
 		assumed = func(v Validity, now Moment, t Trust) Validity { v, _ = v.WithoutStore(now, t); return v }

@@ -58,11 +58,11 @@ func (v Validity) NewerThan(m Moment) bool { return v.basis == confirmed && v.as
 
 // Trust is how far an instance relies on what the store has told it.
 type Trust struct {
-	HasStore  bool
-	StoreDown bool
-	Strict    bool
-	LocalTTL  time.Duration
-	Doubted   Epoch // notices may have been lost before this epoch began
+	HasStore     bool
+	StoreDown    bool
+	Strict       bool
+	LocalTTL     time.Duration
+	RecheckEpoch Epoch // notices may have been lost before this epoch began
 }
 
 // Allows reports whether a caller whose read began at that moment may have the result.
@@ -77,7 +77,7 @@ func (v Validity) Allows(caller Moment, t Trust) bool {
 	case v.basis == assumed: // the store may be back by now
 		return false
 	}
-	missedNotices := v.as.Epoch < t.Doubted && v.as.Epoch < caller.Epoch
+	missedNotices := v.as.Epoch < t.RecheckEpoch && v.as.Epoch < caller.Epoch
 	return caller.At < v.as.At+t.LocalTTL && (!missedNotices || t.StoreDown)
 }
 

@@ -27,7 +27,8 @@ type Entry struct {
 	history uint32 // the reads of earlier loads of this key, fading
 
 	// state is zero once the entry has left the tier. Until then it is twice
-	// the last epoch in which it was known to be valid, plus one if armed.
+	// the last epoch in which it was known to be valid, plus one if its fast path
+	// is enabled.
 	state     atomic.Uint64
 	FastUntil Instant       // until then, a read has nothing to do but return the value
 	reads     atomic.Uint32 // since the load; an estimate above exactReads

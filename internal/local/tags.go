@@ -36,7 +36,8 @@ func (x *Tags) Cells(names []string) []*Cell {
 	}
 	cells := make([]*Cell, len(names))
 	for i, name := range names {
-		if cells[i] = x.cells[name].Value(); cells[i] == nil {
+		cells[i] = x.cells[name].Value()
+		if cells[i] == nil {
 			cells[i] = &Cell{name: name}
 			x.cells[name] = weak.Make(cells[i])
 		}
@@ -79,7 +80,8 @@ func (x *Tags) FirstAfter(since Epoch, names []string) Epoch {
 // oldest.
 func (x *Tags) Forget(oldest Epoch) {
 	for name, epochs := range x.recent {
-		if x.recent[name] = after(epochs, oldest); len(x.recent[name]) == 0 {
+		x.recent[name] = after(epochs, oldest)
+		if len(x.recent[name]) == 0 {
 			delete(x.recent, name)
 		}
 	}

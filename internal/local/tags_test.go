@@ -10,7 +10,8 @@ func TestTagsForgetWhatNothingNeeds(t *testing.T) {
 	var x Tags
 	kept := x.Cells([]string{"kept"})[0]
 	for i := range 50_000 {
-		if x.Cells([]string{fmt.Sprint(i)}); i%1000 == 0 {
+		x.Cells([]string{fmt.Sprint(i)})
+		if i%1000 == 0 {
 			runtime.GC()
 		}
 	}

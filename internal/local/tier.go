@@ -7,11 +7,11 @@
 //
 //  1. An entry is retired, for good, before the call that removes or replaces
 //     it returns. A pointer left in the table is then harmless.
-//  2. [Hit] returns only an entry that is armed in the current epoch.
+//  2. [Hit] returns only an entry whose fast path is enabled in the current epoch.
 //     Whatever affects many entries at once starts a new epoch, and so costs
 //     the same for any number of them.
-//  3. [Tier.EnableFastPath] arms an entry for the epoch that was read before the
-//     entry was judged, so a judgement never outlives the epoch that it was made in.
+//  3. [Tier.EnableFastPath] enables it for the epoch that was read before the
+//     entry was checked, so a check never outlives the epoch that it was made in.
 //
 // Reads may run concurrently with anything. The caller serialises the methods
 // that change the tier: Put, Remove, RequireRecheck and Clear.
@@ -25,13 +25,13 @@ import (
 
 // Tier is a local tier.
 type Tier struct {
-	epoch atomic.Uint64 // as an entry's state when it is armed in this epoch
+	epoch atomic.Uint64 // as an entry's state when its fast path is enabled in this epoch
 	seed  maphash.Seed
 	front front
 	Clock
 
 	// Entries last valid in an epoch before these are gone, or need a check.
-	cleared, doubted atomic.Uint64
+	cleared, recheck atomic.Uint64
 
 	types  types
 	values storage
@@ -57,13 +57,13 @@ func newTier(types types, limits Limits) *Tier {
 	t.start()
 	t.front.most = min(cmp.Or(limits.Entries, maxInFront), maxInFront)
 	t.front.resize(0)
-	t.epoch.Store(armed(1))
+	t.epoch.Store(fastState(1))
 	t.values = newStorage(limits.Entries, limits.Weight, t.retire)
 	t.absences = newStorage(limits.Absences, 0, t.retire)
 	return t
 }
 
-func armed(epoch Epoch) uint64 { return epoch<<1 | 1 }
+func fastState(epoch Epoch) uint64 { return epoch<<1 | 1 }
 
 // Standing is what the tier knew of an entry when it was looked up.
 type Standing struct {
@@ -118,8 +118,8 @@ func (t *Tier) valid(e *Entry) bool {
 // EnableFastPath lets Hit return an entry that Lookup returned with this
 // standing, unless the store has to confirm it first.
 func (t *Tier) EnableFastPath(e *Entry, s Standing) {
-	if state := e.state.Load(); state>>1 >= max(t.Doubted(), 1) && state < armed(s.Epoch) {
-		e.state.CompareAndSwap(state, armed(s.Epoch))
+	if state := e.state.Load(); state>>1 >= max(t.RecheckEpoch(), 1) && state < fastState(s.Epoch) {
+		e.state.CompareAndSwap(state, fastState(s.Epoch))
 	}
 }
 
@@ -183,17 +183,17 @@ func (t *Tier) Clone(e *Entry) *Entry {
 // Epoch returns the current epoch.
 func (t *Tier) Epoch() Epoch { return t.epoch.Load() >> 1 }
 
-// Advance starts a new epoch, in which each entry is judged anew, and returns it.
+// Advance starts a new epoch, in which each entry is checked again, and returns it.
 func (t *Tier) Advance() Epoch { return t.epoch.Add(2) >> 1 }
 
 // RequireRecheck starts a new epoch, in which no earlier entry is trusted.
 func (t *Tier) RequireRecheck() {
-	t.doubted.Store(t.Epoch() + 1)
+	t.recheck.Store(t.Epoch() + 1)
 	t.Advance()
 }
 
-// Doubted returns the epoch that the last RequireRecheck began.
-func (t *Tier) Doubted() Epoch { return t.doubted.Load() }
+// RecheckEpoch returns the epoch that the last RequireRecheck began.
+func (t *Tier) RecheckEpoch() Epoch { return t.recheck.Load() }
 
 // Clear starts a new epoch, in which every earlier entry is gone. Their memory
 // is freed by Sweep, or by eviction.

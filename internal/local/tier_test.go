@@ -25,13 +25,13 @@ func put(t *Tier, key int, value int64) *Entry {
 	return e
 }
 
-// read is what the cache does: a hit, or else a judgement that arms the entry.
+// read is what the cache does: a hit, or else a check that enables the fast path.
 func read(t *Tier, key int) *intEntry {
 	if e := Hit[int, int64](t, key); e != nil {
 		return e
 	}
 	e, standing := t.Lookup(keyOf(t, key))
-	if e == nil || standing.ValidIn < t.Doubted() {
+	if e == nil || standing.ValidIn < t.RecheckEpoch() {
 		return nil
 	}
 	t.Count(Hash(t, key), e)
@@ -50,7 +50,7 @@ func inFront(t *Tier, key int) bool {
 
 func intTier(entries int) *Tier { return New[int, int64](Limits{Entries: entries, Absences: 16}) }
 
-func TestHitNeedsAnArmedQuietEntryOfThisEpoch(t *testing.T) {
+func TestHitNeedsAnEnabledFastPathInThisEpoch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tier := intTier(10)
 		expect := func(when string, hit bool) {
@@ -77,10 +77,10 @@ func TestHitNeedsAnArmedQuietEntryOfThisEpoch(t *testing.T) {
 
 func TestNoReadSeesAValueOlderThanTheLastChange(t *testing.T) {
 	for name, retire := range map[string]func(*Tier){
-		"Put":    func(*Tier) {},
-		"Remove": func(t *Tier) { t.Remove(keyOf(t, 0)) },
-		"Doubt":  (*Tier).RequireRecheck,
-		"Clear":  func(t *Tier) { t.Clear(); t.Sweep() },
+		"Put":            func(*Tier) {},
+		"Remove":         func(t *Tier) { t.Remove(keyOf(t, 0)) },
+		"RequireRecheck": (*Tier).RequireRecheck,
+		"Clear":          func(t *Tier) { t.Clear(); t.Sweep() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			tier := intTier(200)
@@ -102,7 +102,8 @@ func TestNoReadSeesAValueOlderThanTheLastChange(t *testing.T) {
 				put(tier, 0, v)
 				floor.Store(v)
 				put(tier, int(v)+1, 0) // the table grows, and otter evicts
-				if retire(tier); name != "Put" {
+				retire(tier)
+				if name != "Put" {
 					floor.Store(v + 1)
 				}
 			}
@@ -218,13 +219,14 @@ func TestKeysWithOneHashNeverShareAnEntry(t *testing.T) {
 	read(tier, 1)
 	read(tier, 1)
 	rival := newEntry(2, 2)
-	rival.state.Store(armed(tier.Epoch()))
+	rival.state.Store(fastState(tier.Epoch()))
 	tier.values.put(hash, rival)
 	tier.front.put(hash, rival)
 	if e := read(tier, 1); e != nil || first.state.Load() != 0 {
 		t.Errorf("read %v, and the evicted entry's state is %d", e, first.state.Load())
 	}
-	if tier.Remove(keyOf(tier, 1)); tier.values.get(hash) != rival {
+	tier.Remove(keyOf(tier, 1))
+	if tier.values.get(hash) != rival {
 		t.Error("removing one key removed the other")
 	}
 }

@@ -162,7 +162,8 @@ func (c *cache) notify(n store.Notice) {
 
 // sweep drops the records that have run out, at a constant cost for each write.
 func (c *cache) sweep(writes int, now time.Time) {
-	if c.sweepIn -= writes; c.sweepIn > 0 {
+	c.sweepIn -= writes
+	if c.sweepIn > 0 {
 		return
 	}
 	for key, r := range c.records {

@@ -118,7 +118,8 @@ func (in *instance) clear() {
 		if err != nil {
 			in.Fatalf("Clear: %v", err)
 		}
-		if sweep.Cursor = cursor; cursor == "" {
+		sweep.Cursor = cursor
+		if cursor == "" {
 			return
 		}
 	}

@@ -44,10 +44,10 @@ func agreesWithStepApply(in *instance) {
 		snapshots := pick(random, fleet...).readAll(keys...)
 		// A store may read its clock and the record one after the other, so
 		// a part that runs out during the call may be there or not.
-		doubt := time.Since(start) + short
+		margin := time.Since(start) + short
 		for i, got := range snapshots {
 			in.compare(keys[i], got.Record, got.At(got.Now), "Read leaves out the parts that have run out")
-			end := got.Now.Add(doubt)
+			end := got.Now.Add(margin)
 			in.compare(keys[i], got.At(end), model[keys[i]].At(end), fmt.Sprintf("a step leaves the record as Step.Apply says (round %d)", round))
 		}
 	}

@@ -27,7 +27,8 @@ func (in *instance) listen() *listener {
 	l := &listener{in: in}
 	var receiving, stopped atomic.Bool
 	stop := notifier.Subscribe(in.cache, func(n store.Notice) {
-		if receiving.Swap(true) {
+		overlaps := receiving.Swap(true)
+		if overlaps {
 			in.Error("broken rule: calls to receive do not overlap")
 		}
 		defer receiving.Store(false)

@@ -72,7 +72,7 @@ func racingCommitAndDelete(in *instance) {
 			{Op: store.Renew, Key: key, Token: lease.Token, TTL: long},
 		}
 		in.race(fleet, func(racer int) []store.Step { return steps[racer : racer+1] })
-		in.expect(key, store.Record{}, "neither a lease nor its value survives a Delete, in whatever order they land")
+		in.expect(key, store.Record{}, "neither a lease nor its value survives a Delete, in whatever order they arrive")
 	}
 }
 

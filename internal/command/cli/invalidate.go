@@ -72,8 +72,11 @@ func (c *invalidateCmd) Run(ctx context.Context, out *streams) error {
 	done := invalidation{Keys: []invalidated{}, Tags: []invalidated{}, All: c.All}
 	if c.All {
 		err = conn.Clear(ctx)
-	} else if done.Keys, err = invalidate(ctx, conn, keyTexts, keys.Entry); err == nil {
-		done.Tags, err = invalidate(ctx, conn, tagNames, keys.Tag)
+	} else {
+		done.Keys, err = invalidate(ctx, conn, keyTexts, keys.Entry)
+		if err == nil {
+			done.Tags, err = invalidate(ctx, conn, tagNames, keys.Tag)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("the invalidation may be incomplete: %w", err)

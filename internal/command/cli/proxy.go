@@ -95,7 +95,8 @@ func (c *proxyCmd) Run(ctx context.Context, out *streams) error {
 	}
 	var admin net.Listener
 	if c.Admin != "" {
-		if admin, err = net.Listen("tcp", c.Admin); err != nil {
+		admin, err = net.Listen("tcp", c.Admin)
+		if err != nil {
 			return fmt.Errorf("--admin: %w", err)
 		}
 		defer admin.Close()

@@ -24,7 +24,7 @@ type asideEntry struct {
 }
 
 func (c *cacheAside) get(ctx context.Context, id int64) (product, error) {
-	if p, ok := c.look(id); ok {
+	if p, ok := c.lookup(id); ok {
 		return p, nil
 	}
 	p, err := c.origin.product(ctx, id)
@@ -34,7 +34,7 @@ func (c *cacheAside) get(ctx context.Context, id int64) (product, error) {
 	return p, err
 }
 
-func (c *cacheAside) look(id int64) (product, bool) {
+func (c *cacheAside) lookup(id int64) (product, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.entries[id]

@@ -25,7 +25,8 @@ func runInBubble(t *testing.T, o Options) (r *Report, text string) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		var err error
-		if r, err = Run(t.Context(), o, &out); err != nil {
+		r, err = Run(t.Context(), o, &out)
+		if err != nil {
 			t.Fatal(err)
 		}
 		text = out.String()

@@ -106,7 +106,8 @@ func (f *fleet) fill(ctx context.Context, ids []int64) error {
 		return err
 	}
 	_, err = cache.GetMany(ctx, ids)
-	if err = errors.Join(err, cache.Close(ctx)); cache.Stats().StoreErrors > 0 {
+	err = errors.Join(err, cache.Close(ctx))
+	if cache.Stats().StoreErrors > 0 {
 		return errStoreFailed
 	}
 	return err
@@ -183,7 +184,8 @@ func (f *fleet) sweep(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
 	for sweep := (store.Sweep{Cache: f.config.Name}); ; {
-		if sweep.Cursor, err = f.config.Store.Clear(ctx, sweep); err != nil {
+		sweep.Cursor, err = f.config.Store.Clear(ctx, sweep)
+		if err != nil {
 			return fmt.Errorf("herdless: the records of cache %s are left to expire: %w", f.config.Name, err)
 		}
 		if sweep.Cursor == "" {

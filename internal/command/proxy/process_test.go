@@ -178,7 +178,8 @@ func TestWarmingThenAGracefulStop(t *testing.T) {
 	var calls atomic.Int64
 	arrived, release := make(chan struct{}), make(chan struct{})
 	origin := newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
-		switch calls.Add(1); r.URL.Path {
+		calls.Add(1)
+		switch r.URL.Path {
 		case "/slow", "/gate":
 			arrived <- struct{}{}
 			<-release

@@ -282,7 +282,8 @@ func readUntil(t *testing.T, r *bufio.Reader, want string) {
 	t.Helper()
 	for seen := ""; !strings.Contains(seen, want); {
 		line, err := r.ReadString('\n')
-		if seen += line; err != nil {
+		seen += line
+		if err != nil {
 			t.Fatalf("no %q in %q: %v", want, seen, err)
 		}
 	}
@@ -341,7 +342,8 @@ func TestConcurrencyCapsEveryRequest(t *testing.T) {
 			}
 		})
 	}
-	if wg.Wait(); most.Load() > 0 {
+	wg.Wait()
+	if most.Load() > 0 {
 		t.Errorf("the origin had %d requests at once", most.Load())
 	}
 }

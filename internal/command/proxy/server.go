@@ -63,11 +63,11 @@ func (l patientListener) Accept() (net.Conn, error) {
 // It renews the deadline only when that has passed, which costs a hit nothing.
 type patientConn struct {
 	net.Conn
-	armed atomic.Bool
+	hasDeadline atomic.Bool
 }
 
 func (c *patientConn) Write(p []byte) (int, error) {
-	for written, renew := 0, !c.armed.Swap(true); ; renew = true {
+	for written, renew := 0, !c.hasDeadline.Swap(true); ; renew = true {
 		if renew {
 			_ = c.Conn.SetWriteDeadline(time.Now().Add(stallTimeout)) // if it fails, so does Write
 		}

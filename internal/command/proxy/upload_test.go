@@ -28,7 +28,8 @@ func uploading(t *testing.T, proxyURL string, chunked bool) (conn net.Conn, resp
 		framing, half, end = "Transfer-Encoding: chunked", fmt.Sprintf("%x\r\n%s\r\n", len(half), half), "0\r\n\r\n"
 	}
 	fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: a\r\n%s\r\n\r\n%s", framing, half)
-	if resp, err = http.ReadResponse(bufio.NewReader(conn), nil); err != nil {
+	resp, err = http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return conn, resp, half + end

@@ -123,7 +123,7 @@ func (f *Follower) listWitnesses() (readings []Reading, keys []string) {
 }
 
 // compare records the steps between the witnesses' readings. After is nil if
-// the store did not answer; r, which raised the doubt, then stands for them all.
+// the store did not answer; r, which prompted the check, then stands for them all.
 func (f *Follower) compare(r Reading, before, after []Reading) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -14,7 +14,8 @@ func TestKeysComeOutOnceInOrderOfTheirLatestTime(t *testing.T) {
 	want := map[int]time.Duration{}
 	for range 2000 {
 		key, at := rng.IntN(500), time.Duration(rng.IntN(1000))
-		if table.Set(key, at, at); key%3 != 0 {
+		table.Set(key, at, at)
+		if key%3 != 0 {
 			want[key] = at
 		}
 	}

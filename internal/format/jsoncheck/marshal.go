@@ -34,7 +34,8 @@ var (
 func Marshal(value any) ([]byte, error) {
 	if v := reflect.ValueOf(value); v.IsValid() && needsStandIn(v) {
 		var err error
-		if value, err = standIn(v, 0); err != nil {
+		value, err = standIn(v, 0)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -121,7 +122,8 @@ func standIn(v reflect.Value, depth int) (any, error) {
 	list := make([]any, v.Len())
 	for i := range list {
 		var err error
-		if list[i], err = standIn(v.Index(i), depth+1); err != nil {
+		list[i], err = standIn(v.Index(i), depth+1)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -34,13 +34,13 @@ type Sampler struct {
 	log     *ratelog.Logger
 	changed atomic.Uint64
 
-	mu      sync.Mutex
-	seen    uint64
-	paidTo  time.Time     // when the samples so far will have been paid for
-	waiting time.Duration // the cost of the samples that are admitted and not yet checked
-	queue   []sample
-	working chan struct{} // nil while idle; closed when the work ends
-	closed  bool
+	mu        sync.Mutex
+	seen      uint64
+	busyUntil time.Time     // when the samples so far stop counting against the rate
+	waiting   time.Duration // the cost of the samples that are admitted and not yet checked
+	queue     []sample
+	working   chan struct{} // nil while idle; closed when the work ends
+	closed    bool
 }
 
 type sample struct {
@@ -99,12 +99,12 @@ func (s *Sampler) admit(cost time.Duration) bool {
 	if s.closed || s.waiting >= maxWaiting {
 		return false
 	}
-	if s.paidTo.Before(now) {
-		s.paidTo = now
+	if s.busyUntil.Before(now) {
+		s.busyUntil = now
 	}
 	switch {
-	case s.paidTo.Sub(now) < burst:
-		s.paidTo = s.paidTo.Add(cost)
+	case s.busyUntil.Sub(now) < burst:
+		s.busyUntil = s.busyUntil.Add(cost)
 	case s.seen%oneIn != 0:
 		return false
 	}

@@ -145,7 +145,8 @@ func (c *Codec[K]) Decode(text string) (K, error) {
 	for i, p := range c.parts {
 		var ok bool
 		if i > 0 {
-			if text, ok = strings.CutPrefix(text, ","); !ok {
+			text, ok = strings.CutPrefix(text, ",")
+			if !ok {
 				return key, errSyntax
 			}
 		}

@@ -45,7 +45,8 @@ func TestFleet(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := start(t)
-			if runAll(t, b, everyStore); b.url != "" {
+			runAll(t, b, everyStore)
+			if b.url != "" {
 				runAll(t, b, acrossProcesses)
 			}
 		})

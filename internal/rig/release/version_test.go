@@ -29,10 +29,12 @@ var root, binDir string
 
 func TestMain(m *testing.M) {
 	var err error
-	if root, err = filepath.Abs("../../.."); err != nil {
+	root, err = filepath.Abs("../../..")
+	if err != nil {
 		log.Fatal(err)
 	}
-	if binDir, err = os.MkdirTemp("", "herdless-release-"); err != nil {
+	binDir, err = os.MkdirTemp("", "herdless-release-")
+	if err != nil {
 		log.Fatal(err)
 	}
 	defer os.RemoveAll(binDir)

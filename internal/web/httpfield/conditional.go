@@ -67,7 +67,8 @@ func Range(lines []string, size int64) ([]Span, bool) {
 	var asked, total int64
 	for member := range Members([]string{set}) {
 		span, ok := parseSpan(member, size)
-		if asked++; !ok || asked > maxSpans {
+		asked++
+		if !ok || asked > maxSpans {
 			return nil, false
 		}
 		if span.Start < span.End {

@@ -181,7 +181,8 @@ func Targeted(lines []string) (Directives, bool) {
 		name, arg := strings.ToLower(m[1]), m[2]
 		if s := d.seconds(name); s != nil {
 			// In a dictionary the last value counts.
-			if s.Value, s.Set = deltaSeconds(arg); !s.Set {
+			s.Value, s.Set = deltaSeconds(arg)
+			if !s.Set {
 				return Directives{}, false
 			}
 		} else if arg != "?0" {

@@ -114,7 +114,8 @@ type reader struct {
 func (r *reader) Read(p []byte) (int, error) {
 	data, err := r.spool.await(r.ctx, r.offset)
 	n := copy(p, data[r.offset:])
-	if r.offset += n; r.offset < len(data) {
+	r.offset += n
+	if r.offset < len(data) {
 		return n, nil
 	}
 	return n, err
