@@ -175,7 +175,7 @@ func (f *Fleet) Write(ctx context.Context, key string, result Result) (Receipt, 
 }
 
 func (f *Fleet) write(ctx context.Context, name string, result Result) (Receipt, error) {
-	seize := store.Step{Op: store.Seize, Key: name, Token: f.newLeaseToken(), TTL: f.terms.LeaseTTL, Announce: f.Announce}
+	seize := store.Step{Op: store.Seize, Key: name, Token: f.newLeaseToken(), TTL: f.terms.LeaseTTL, Announce: f.trace(name)}
 	seized, err := f.ApplyContext(ctx, []store.Step{seize})
 	if err != nil {
 		return Receipt{}, err

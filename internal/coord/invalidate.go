@@ -37,12 +37,8 @@ func (l *Link) Invalidate(ctx context.Context, op store.Op, records []string) er
 func (l *Link) invalidate(ctx context.Context, op store.Op, records []string) error {
 	steps, tagged := make([]store.Step, len(records)), false
 	for i, name := range records {
-		steps[i] = store.Step{Op: op, Key: name}
-		if _, isTag := keys.AsTag(name); isTag {
-			tagged = true
-		} else {
-			steps[i].Announce = l.Announce
-		}
+		_, isTag := keys.AsTag(name)
+		steps[i], tagged = store.Step{Op: op, Key: name, Announce: l.trace(name)}, tagged || isTag
 	}
 	if tagged { // the tick must come first; see tagWatch
 		if err := l.tick(ctx); err != nil {
@@ -50,6 +46,9 @@ func (l *Link) invalidate(ctx context.Context, op store.Op, records []string) er
 		}
 	}
 	_, err := l.apply(ctx, steps)
+	if err == nil && op == store.Expire && l.Losses != nil {
+		return l.traceExpiry(ctx, records)
+	}
 	return err
 }
 
@@ -87,6 +86,9 @@ func (l *Link) sweep(ctx context.Context, cursor string) (string, error) {
 		page, cancel := l.bound(ctx)
 		next, err := l.Store.Clear(page, store.Sweep{Cache: l.Cache, From: l.Instance, Cursor: cursor})
 		err = l.observe(page, writes, keys.Counter, err)
+		if err == nil && next == "" && l.Losses != nil {
+			err = l.invalidate(page, store.Delete, []string{keys.Cleared})
+		}
 		cancel()
 		if err != nil || next == "" {
 			return cursor, err

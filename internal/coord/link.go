@@ -23,8 +23,9 @@ type Config struct {
 	Cache    string
 	Instance string
 	Timeout  time.Duration
-	MaxWait  time.Duration // for a call of a store that shows life meanwhile; ignored unless above Timeout
-	Announce time.Duration // how long a deleted key stays announced
+	MaxWait  time.Duration      // for a call of a store that shows life meanwhile; ignored unless above Timeout
+	Announce time.Duration      // how long a deleted key stays announced
+	Losses   store.LossReporter // Store, if it is one
 	Log      *ratelog.Logger
 }
 

@@ -27,6 +27,8 @@ type Copy struct {
 	// Head is the stored form less its body, if that is large. The store then need
 	// not send the value again.
 	Head []byte
+	// Rescuable is nil unless the copy may outlive a loss of the store's data.
+	Rescuable Rescuable
 }
 
 // largeValue is the size from which a value is worth leaving out of a read.
@@ -45,6 +47,7 @@ type Record struct {
 	Summary flight.Record
 
 	Head      []byte       // of the result; see Copy.Head
+	Rescue    Rescue       // of the local copy, if there is no result
 	Holder    string       // of the lease, if there is one
 	OwnLease  bool         // that is this instance
 	Failure   payload.Note // the body of the note, unless an Expire has ended it
@@ -103,10 +106,19 @@ func (f *Fleet) Read(queries []Query) ([]Record, error) {
 	if err != nil {
 		return nil, err
 	}
+	var suspects []suspect
 	for i := range records {
+		if s, ok := suspectOf(&queries[i], &records[i], &snapshots[i], marks, reading.Sent); ok && f.Losses != nil {
+			suspects = append(suspects, s)
+		}
 		reading.Store = snapshots[i].Now
 		records[i].Revoke(marks)
 		f.complete(&records[i], &queries[i], &snapshots[i], reading)
+	}
+	if suspects != nil {
+		if err := f.rescue(suspects, marks); err != nil {
+			return nil, err
+		}
 	}
 	return records, nil
 }

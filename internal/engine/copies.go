@@ -10,13 +10,16 @@ import (
 	"github.com/herdless/herdless/internal/local"
 )
 
+// defaultLocalTTL applies while notices are arriving.
+const defaultLocalTTL = time.Minute
+
 // localTTL returns how long a copy is trusted after the store confirmed it.
 func (e *Engine) localTTL() time.Duration {
 	switch {
 	case e.cfg.LocalTTL != 0:
 		return max(e.cfg.LocalTTL, 0)
 	case e.listening.Load():
-		return time.Minute
+		return defaultLocalTTL
 	default:
 		return time.Second
 	}
@@ -88,6 +91,9 @@ func (e *Engine) keep(key local.Key, entry *local.Entry, tags []string, valid lo
 	entry.FastUntil = entry.EarlyWindow(e.cfg.Beta)
 	if e.hasStore() {
 		entry.FastUntil = min(entry.FastUntil, entry.Checked+e.localTTL())
+	}
+	if entry.Rescue != nil {
+		entry.FastUntil = min(entry.FastUntil, entry.Rescue.ReloadAt)
 	}
 	if !e.ahead.always(key) {
 		e.local.Put(key, entry, valid)

@@ -46,6 +46,7 @@ import (
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/internal/support/ratelog"
+	"github.com/herdless/herdless/store"
 )
 
 // Engine is one instance of a cache. It is safe for concurrent use.
@@ -65,7 +66,8 @@ type Engine struct {
 	stats   counters
 	life    lifecycle
 
-	listening atomic.Bool // notices are arriving; set under mu
+	listening    atomic.Bool // notices are arriving; set under mu
+	everListened atomic.Bool
 
 	// mu guards every flight, batch and call, and orders each change to the local
 	// tier with them, so that a result is either stored before an invalidation or
@@ -101,10 +103,11 @@ func New(cfg Config) (*Engine, error) {
 	e.local.SetWall(clock.WallOf(cfg.Store))
 	e.life.start()
 	if cfg.Store != nil {
+		losses, _ := cfg.Store.(store.LossReporter)
 		e.coord = coord.NewFleet(
 			coord.Config{
 				Store: cfg.Store, Cache: cfg.Name, Instance: e.self,
-				Timeout: cfg.StoreTimeout, MaxWait: cfg.MaxStoreWait, Announce: e.filterLife(), Log: e.log,
+				Timeout: cfg.StoreTimeout, MaxWait: cfg.MaxStoreWait, Announce: e.filterLife(), Losses: losses, Log: e.log,
 			},
 			coord.Terms{Version: cfg.Version, LeaseTTL: cfg.LeaseTTL, LoadTimeout: cfg.LoadTimeout, ValueTags: cfg.ValueTags},
 		)

@@ -61,6 +61,7 @@ func (e *Engine) setListening(listening bool) {
 	e.mu.Lock()
 	was := e.listening.Swap(listening)
 	if listening || was {
+		e.everListened.Store(true)
 		e.local.RequireRecheck()
 		for _, f := range e.failures {
 			f.checked = -flight.Never

@@ -191,6 +191,8 @@ func (e *Engine) refreshDue(c *candidate, stale bool, now flight.Instant) Cause 
 		return CauseMiss
 	case stale && entry.Stage(now) == flight.StaleWhileRevalidate:
 		return CauseStale
+	case now < entry.Expires && entry.Rescue != nil && now >= entry.Rescue.ReloadAt:
+		return CauseEarly
 	case now < entry.Expires && entry.RefreshesEarly(now, e.cfg.Beta, chance()):
 		return CauseEarly
 	default:

@@ -66,6 +66,7 @@ func (r *storeRead) run() job {
 		queries[i] = coord.Query{Key: k.flight.text, Earlier: k.earlier, Reader: k}
 		if k.base != nil {
 			queries[i].Copy = coord.Copy{ID: k.base.ID, Age: r.as.At - k.base.Loaded, SinceCheck: r.as.At - k.base.Checked, Head: k.base.Head}
+			queries[i].Copy.Rescuable = e.rescuable(k.base, r.as.At)
 		}
 	}
 	records, err := e.coord.Read(queries)
@@ -152,6 +153,9 @@ func (k *keyRead) Skipped(why error) {
 // entryOf returns a record's result as a local copy, or nil if none can be made.
 func (r *storeRead) entryOf(k *keyRead, record *coord.Record) *local.Entry {
 	e, result, base := r.batch.engine, record.Result, k.base
+	if record.Rescue.Granted {
+		return r.rescued(k, record)
+	}
 	if result == nil {
 		return nil
 	}
@@ -203,6 +207,9 @@ func (r *storeRead) deliver(k *keyRead, record *coord.Record) {
 		Event: flight.Event{Kind: flight.RecordRead, Record: &record.Summary},
 		found: candidate{k.entry, FromStore, flight.Confirmed(r.as).VoidFrom(voidFrom)},
 	}
+	if record.Rescue.Granted {
+		ev.found.source = FromLocal
+	}
 	before, first := f.fallback.entry, !f.hasRead
 	switch {
 	case !record.Summary.Shared:
@@ -216,7 +223,7 @@ func (r *storeRead) deliver(k *keyRead, record *coord.Record) {
 	f.orphan = record.OwnLease && !e.holds(f.key, record)
 
 	backoff := e.failures.backoff(f.key, now)
-	existed := !record.Summary.Shared && k.base != nil && now < k.base.Until()
+	existed := record.Rescue.Granted || !record.Summary.Shared && k.base != nil && now < k.base.Until()
 	ev.Orphan = f.orphan
 	ev.Blamed = record.Blamed && backoff != nil && backoff.local
 	ev.Denied = e.filter != nil && record.Result == nil && !existed && e.filter.Denies(f.key.Hash)

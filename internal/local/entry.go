@@ -42,9 +42,13 @@ type Terms struct {
 	Absent   bool // the origin has no such key
 	Failures int  // in a row, if the value is the origin's reply to the last of them
 	Tags     []*Cell
+	Rescue   *Rescue // nil unless the store has lost the entry
 	Head     []byte  // of a large value; see coord.Copy
 	Values   *Values // for its refresh-ahead loads; nil if no caller has given any
 }
+
+// Rescue is how an entry that the store has lost is replaced.
+type Rescue struct{ ReloadAt Instant }
 
 // Values is what Config.Context made of a caller's context. Entries that point
 // to the same Values can be loaded together.

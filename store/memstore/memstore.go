@@ -10,6 +10,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,9 +21,10 @@ var errClosed = errors.New("herdless: the memory store is closed")
 
 // Store is a [store.Store] in memory.
 type Store struct {
-	mu     sync.Mutex // guards everything, and orders the notices
-	caches map[string]*cache
-	closed bool
+	mu      sync.Mutex // guards everything, and orders the notices
+	caches  map[string]*cache
+	closed  bool
+	flushed time.Time
 }
 
 type cache struct {
@@ -32,9 +34,9 @@ type cache struct {
 }
 
 var (
-	_ store.Store       = (*Store)(nil)
-	_ store.Notifier    = (*Store)(nil)
-	_ store.LeaseLister = (*Store)(nil)
+	_ store.Store        = (*Store)(nil)
+	_ store.LossReporter = (*Store)(nil)
+	_ store.LeaseLister  = (*Store)(nil)
 )
 
 // New returns an empty store.
@@ -108,6 +110,28 @@ func (s *Store) Subscribe(name string, receive func(store.Notice)) (stop func())
 		defer s.mu.Unlock()
 		delete(c.subscribers, &receive)
 	}
+}
+
+// Flush drops every record, as a Redis does that is flushed or restarts empty.
+// Unlike a cache's Clear, it invalidates nothing.
+func (s *Store) Flush() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.flushed = time.Now()
+	for _, c := range s.caches {
+		clear(c.records)
+		c.notify(store.Notice{Event: store.Deaf})
+		c.notify(store.Notice{Event: store.Listening})
+	}
+}
+
+// Losses implements [store.LossReporter].
+func (s *Store) Losses(ctx context.Context, q store.Query) ([]store.Loss, error) {
+	var losses []store.Loss
+	err := s.with(ctx, q.Cache, func(*cache, time.Time) {
+		losses = slices.Repeat([]store.Loss{{After: s.flushed, Noticed: s.flushed}}, len(q.Keys))
+	})
+	return losses, err
 }
 
 // Close drops every record. Later calls fail, as they would on a dead server.

@@ -66,9 +66,10 @@ func (f *operatorFlags) connect(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
+	losses, _ := s.(store.LossReporter)
 	return &connection{kind: l.kind, backend: s, Link: coord.NewLink(coord.Config{
 		Store: timedStore{s, patience{f.Timeout, "--timeout", ctx.Done()}},
-		Cache: f.Name, Instance: "herdless-command",
+		Cache: f.Name, Instance: "herdless-command", Losses: losses,
 		Timeout: 2 * f.Timeout, // never reached: timedStore has the better message
 		Log:     ratelog.New(slog.New(slog.DiscardHandler)),
 	})}, nil

@@ -2,7 +2,7 @@ package keys
 
 import "strings"
 
-// A cache has three kinds of record in the store, told apart by a prefix.
+// A cache has four kinds of record in the store, told apart by a prefix.
 // These prefixes are part of the stored format.
 const (
 	entryPrefix = "k:"
@@ -10,6 +10,8 @@ const (
 
 	// Counter is the store key of the record that counts tag invalidations.
 	Counter = "c"
+	// Cleared is that of the record that a Clear leaves its trace in.
+	Cleared = "x"
 )
 
 // Entry returns the store key of the entry whose key has this text.
