@@ -30,7 +30,7 @@ func TestConformsWithTheDocumentedACL(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	grantDocumentedACL(t, server)
-	conforms(t, "redis://herdless:secret@"+server.Addr+"/3")
+	conforms(t, "redis://herdless:secret@"+server.Addr+"/3?client_name=shop")
 	wantNoDenials(t, server)
 }
 

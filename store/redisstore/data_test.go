@@ -30,6 +30,9 @@ func commandCounts(t *testing.T, admin *redis.Client) map[string]int {
 			must(t, err)
 		}
 	}
+	// The test's own command, as Redis 6 and 7 name it.
+	delete(counts, "config")
+	delete(counts, "config|resetstat")
 	return counts
 }
 
@@ -206,7 +209,7 @@ func TestACallTakesOneRoundTrip(t *testing.T) {
 		got := commandCounts(t, admin)
 		got["time"] = min(got["time"], 2*n) // the read may have asked too
 		want := map[string]int{
-			"config|resetstat": 1, "mget": 1,
+			"mget": 1,
 			"evalsha": 2 * n, "time": 2 * n, "getrange": 2 * n, "set": 2 * n, "publish": n,
 		}
 		if !maps.Equal(got, want) {
@@ -217,7 +220,7 @@ func TestACallTakesOneRoundTrip(t *testing.T) {
 	eventually(t, "a read is a single command", func() bool {
 		must(t, admin.ConfigResetStat(t.Context()).Err())
 		h.wantData("alone", "v")
-		return maps.Equal(commandCounts(t, admin), map[string]int{"config|resetstat": 1, "mget": 1})
+		return maps.Equal(commandCounts(t, admin), map[string]int{"mget": 1})
 	})
 }
 

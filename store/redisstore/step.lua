@@ -7,6 +7,7 @@
 --
 -- Tokens stay 8-byte strings, as Lua's numbers hold only 53 bits. There is no
 -- "#!lua" line: with one, a server that is out of memory refuses every step.
+-- The script must also run on Lua 5.4, whose %d refuses a fraction.
 
 local ACQUIRE, SEIZE, RENEW, COMMIT, RELEASE, DELETE, EXPIRE, PIN, TICK, DATE = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 local DONE, HELD, CHANGED, LOST = 1, 2, 3, 4
@@ -147,13 +148,15 @@ if status == DONE then
 
     -- A script that has written once may go on when memory is full, and
     -- PEXPIREAT is never refused: so invalidations always get through.
-    local at = string.format('%d', last / 1000 + 1)
+    local at = string.format('%d', math.floor(last / 1000) + 1)
     if not grows then call('PEXPIREAT', key, at) end
     if patch then
       call('SETRANGE', key, '0', head .. list)
       if grows then call('PEXPIREAT', key, at) end
     else
-      call('SET', key, head .. list .. gap .. data, 'PXAT', at)
+      -- Redis 6.0 has no PXAT. Two more milliseconds cover the rounding of both times.
+      local life = string.format('%d', math.floor((last - now) / 1000) + 2)
+      call('SET', key, head .. list .. gap .. data, 'PX', life)
     end
   end
 

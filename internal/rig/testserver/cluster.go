@@ -174,10 +174,13 @@ func (c *RedisCluster) startNode() *Server {
 		Scheme:   "redis",
 		ReadyLog: redisReady,
 		Command: func(port int, dir string) *exec.Cmd {
-			node.busPort = FreePort(c.tb)
-			return exec.Command(binary, slices.Concat(redisArgs(port, dir), []string{
-				"--cluster-enabled", "yes", "--cluster-port", strconv.Itoa(node.busPort), "--hz", "100",
-			}, c.args)...)
+			args := []string{"--cluster-enabled", "yes", "--hz", "100"}
+			node.busPort = port + 10000 // Redis 6 has no other choice
+			if !IsRedis6(c.tb) {
+				node.busPort = FreePort(c.tb)
+				args = append(args, "--cluster-port", strconv.Itoa(node.busPort))
+			}
+			return exec.Command(binary, slices.Concat(redisArgs(port, dir), args, c.args)...)
 		},
 	})
 	node.client = server.Client()

@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"bytes"
 	"cmp"
 	"os"
 	"os/exec"
@@ -31,6 +32,16 @@ func (s *Server) Client() *redis.Client {
 	client := redis.NewClient(&redis.Options{Addr: s.Addr})
 	s.tb.Cleanup(func() { client.Close() })
 	return client
+}
+
+// IsRedis6 reports whether the tests' server is of the oldest supported series.
+func IsRedis6(tb testing.TB) bool {
+	tb.Helper()
+	version, err := exec.Command(redisBinary(tb), "--version").Output()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return bytes.Contains(version, []byte(" v=6."))
 }
 
 func redisBinary(tb testing.TB) string {
