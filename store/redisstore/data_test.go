@@ -98,6 +98,9 @@ func TestADamagedRecordNeverBlocksItsKey(t *testing.T) {
 
 func TestAKeyExpiresWithTheLastPartOfItsRecord(t *testing.T) {
 	t.Parallel()
+	if testserver.IsRedis6(t) {
+		t.Skip("PEXPIRETIME, which this test reads, came in Redis 7")
+	}
 	client := testserver.Redis(t).Client()
 	h := wrap(t, client)
 	for _, size := range []int{1, 1 << 16} {
@@ -210,7 +213,7 @@ func TestACallTakesOneRoundTrip(t *testing.T) {
 		got["time"] = min(got["time"], 2*n) // the read may have asked too
 		want := map[string]int{
 			"mget": 1,
-			"evalsha": 2 * n, "time": 2 * n, "getrange": 2 * n, "set": 2 * n, "publish": n,
+			"evalsha": 2 * n, "time": 2 * n, "getrange": 2 * n, "set": 2 * n, "pexpireat": 2 * n, "publish": n,
 		}
 		if !maps.Equal(got, want) {
 			t.Errorf("commands = %v, want %v", got, want)

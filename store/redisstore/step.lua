@@ -152,12 +152,10 @@ if status == DONE then
     if not grows then call('PEXPIREAT', key, at) end
     if patch then
       call('SETRANGE', key, '0', head .. list)
-      if grows then call('PEXPIREAT', key, at) end
     else
-      -- Redis 6.0 has no PXAT. Two more milliseconds cover the rounding of both times.
-      local life = string.format('%d', math.floor((last - now) / 1000) + 2)
-      call('SET', key, head .. list .. gap .. data, 'PX', life)
+      call('SET', key, head .. list .. gap .. data) -- Redis 6.0 has no PXAT
     end
+    if grows or not patch then call('PEXPIREAT', key, at) end
   end
 
   if ARGV[3] and type(redis.pcall('PUBLISH', ARGV[3], ARGV[4])) == 'table' then unsent = 1 end

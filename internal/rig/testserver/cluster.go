@@ -38,10 +38,11 @@ func Cluster(tb testing.TB, args ...string) *RedisCluster {
 		server := c.startNode()
 		first, last := i*slots/3, (i+1)*slots/3-1
 		c.do(server, "cluster", "set-config-epoch", i+1)
-		c.do(server, "cluster", "addslotsrange", first, last)
+		add := []any{"cluster", "addslots"} // Redis 6 takes no ranges
 		for slot := first; slot <= last; slot++ {
-			c.owners[slot] = i
+			c.owners[slot], add = i, append(add, slot)
 		}
+		c.do(server, add...)
 		c.Primaries = append(c.Primaries, server)
 	}
 	for _, server := range c.Primaries {
