@@ -34,6 +34,17 @@ type root struct {
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 }
 
+// BeforeReset is the parser's hook. It hides the variable of each flag that was
+// given: the parser would read it anyway, and stop at a mistake in it.
+func (*root) BeforeReset(ctx *kong.Context) error {
+	for _, given := range ctx.Path {
+		if given.Flag != nil {
+			given.Flag.Tag.Envs = nil
+		}
+	}
+	return nil
+}
+
 const description = "A read-through cache that asks the origin once, however many callers and processes miss together."
 
 // streams is where a command writes: results to stdout, the rest to stderr.

@@ -55,8 +55,16 @@ type proxyCmd struct {
 
 func (c *proxyCmd) check() error {
 	switch {
-	case min(c.DefaultTTL, c.StaleWhileRevalidate, c.StaleIfError, c.Keep, c.ShutdownTimeout) < 0:
-		return errors.New("--default-ttl, --keep, --shutdown-timeout and the stale windows cannot be negative")
+	case c.DefaultTTL < 0:
+		return errors.New("--default-ttl cannot be negative")
+	case c.StaleWhileRevalidate < 0:
+		return errors.New("--stale-while-revalidate cannot be negative")
+	case c.StaleIfError < 0:
+		return errors.New("--stale-if-error cannot be negative")
+	case c.Keep < 0:
+		return errors.New("--keep cannot be negative")
+	case c.ShutdownTimeout < 0:
+		return errors.New("--shutdown-timeout cannot be negative")
 	case c.OriginTimeout <= 0:
 		return errors.New("--origin-timeout must be positive")
 	case c.OriginConcurrency < 0:

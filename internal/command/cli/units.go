@@ -27,8 +27,11 @@ func (s *byteSize) UnmarshalText(raw []byte) error {
 	}
 	n, err := humanize.ParseBytes(text)
 	fractionOfByte := strings.Contains(text, ".") && strings.Trim(text, "0123456789.") == ""
-	if err != nil || n == 0 || n > 1<<50 || fractionOfByte {
+	if err != nil || fractionOfByte {
 		return fmt.Errorf("%q is not a size such as 512MB or 1.5GiB; the units are B, kB, MB, GB, TB, KiB, MiB, GiB and TiB", raw)
+	}
+	if n == 0 || n > 1<<50 {
+		return fmt.Errorf("%q is out of range; a size is from 1 byte to 1024TiB", raw)
 	}
 	*s = byteSize(n)
 	return nil

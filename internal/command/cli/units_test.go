@@ -71,3 +71,21 @@ func TestAnAdminTokenOfSpacesIsStillAToken(t *testing.T) {
 		t.Error("the token was taken as unset")
 	}
 }
+
+func TestAFlagWinsOverAMistakenVariable(t *testing.T) {
+	t.Setenv("HERDLESS_MEMORY", "1,5G")
+	t.Setenv("HERDLESS_DEFAULT_TTL", "60")
+	t.Setenv("HERDLESS_ACCESS_LOG", "on")
+	args := []string{"proxy", "--origin", "http://127.0.0.1:1", "--warm", "no/such/list", "--memory", "1G", "--access-log"}
+	execute(t.Context(), args...).want(t, exitUsage, "HERDLESS_DEFAULT_TTL")
+	execute(t.Context(), append(args, "--default-ttl=1m")...).want(t, exitUsage, "--warm")
+}
+
+func TestAValueOutOfRangeIsNamedAsThat(t *testing.T) {
+	for _, flag := range []string{"--default-ttl", "--stale-while-revalidate", "--stale-if-error", "--keep", "--shutdown-timeout"} {
+		execute(t.Context(), "proxy", "--origin", "http://127.0.0.1:1", flag+"=-5s").want(t, exitUsage, flag+" cannot be negative")
+	}
+	for _, size := range []string{"0", "0MB", "2000TB"} {
+		execute(t.Context(), "proxy", "--max-body", size).want(t, exitUsage, "--max-body", "out of range")
+	}
+}
