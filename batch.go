@@ -67,7 +67,16 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 type KeyErrors[K comparable] map[K]error
 
 // Error says how many keys failed.
-func (e KeyErrors[K]) Error() string { return fmt.Sprintf("herdless: %d keys failed", len(e)) }
+func (e KeyErrors[K]) Error() string {
+	return fmt.Sprintf("herdless: %d %s failed", len(e), keyOrKeys(len(e)))
+}
+
+func keyOrKeys(n int) string {
+	if n == 1 {
+		return "key"
+	}
+	return "keys"
+}
 
 // Unwrap returns the keys' errors, in no order.
 func (e KeyErrors[K]) Unwrap() []error {
@@ -91,5 +100,5 @@ func (e *batchError) Error() string {
 	if e.others == 0 {
 		return e.first.Error()
 	}
-	return fmt.Sprintf("%v (and %d more keys failed)", e.first, e.others)
+	return fmt.Sprintf("%v (and %d more %s failed)", e.first, e.others, keyOrKeys(e.others))
 }

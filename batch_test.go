@@ -230,3 +230,13 @@ func TestWarmDoesNotOverloadItsOwnCache(t *testing.T) {
 		equal(t, "loaded", fmt.Sprint(result.Loaded, err), "9500 <nil>")
 	})
 }
+
+func TestOneFailedKeyIsCountedInTheSingular(t *testing.T) {
+	c := open(t, herdless.Config[string, string]{
+		TTL:  time.Minute,
+		Load: func(context.Context, string) (string, error) { return "", context.Canceled },
+	})
+	_, err := c.GetMany(t.Context(), []string{"a", "b"})
+	mentions(t, err, "and 1 more key failed")
+	mentions(t, herdless.KeyErrors[string]{"a": err}, "1 key failed")
+}
