@@ -28,7 +28,7 @@ type Stats struct {
 	Filtered     uint64 // loads that the filter ruled out
 	Takeovers    uint64 // lapsed leases that this instance took over
 	Voided       uint64 // results not kept: they were invalidated, or their lease was lost
-	Unshared     uint64 // values too large for the store, or not encodable
+	Unshared     uint64 // values too large for the store, not encodable, or with too many tags
 	Changed      uint64 // sampled values that the default codec did not bring back the same
 	Fallbacks    uint64 // keys loaded under FallbackLoad
 	WaitTimeouts uint64 // flights for which MaxWait ran out

@@ -83,7 +83,7 @@ var All = []Metric{
 
 	ofStore(counter("lease.takeovers", "{lease}", "Lapsed leases that this instance took over.",
 		func(s *stats) uint64 { return s.Takeovers })),
-	ofStore(counter("results.unshared", "{key}", "Values too large for the store, or not encodable.",
+	ofStore(counter("results.unshared", "{key}", "Values too large for the store, not encodable, or with too many tags.",
 		func(s *stats) uint64 { return s.Unshared })),
 	ofStore(counter("results.changed", "{key}", "Sampled values that the default codec did not bring back the same.",
 		func(s *stats) uint64 { return s.Changed })),
