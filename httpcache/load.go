@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -76,6 +77,10 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 		}
 	}
 	defer f.release()
+	if f.err != nil && l.standsIn(true) { // the origin is not at fault, so the next client may try at once
+		c.log.Log(slog.LevelWarn, "herdless: the wrapped transport failed, and a stored response stands in", slog.Any("error", f.err))
+		return nil, engine.CallerError{Err: f.err}
+	}
 	if serverError(f.StatusCode) && l.standsIn(f.unreachable()) {
 		return nil, fmt.Errorf("the origin answered %d", f.StatusCode)
 	}

@@ -182,3 +182,23 @@ func TestARequestThatCannotBeSentFailsNobodyElse(t *testing.T) {
 	}
 	wantBodies(t, []reply{roundTrip(rt, as(t.Context(), "", server.URL))}, 200, "page")
 }
+
+func TestOneUsersFailureToSignInKeepsNobodyElseOnAStaleResponse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := slowOrigin(200, minute+", public, stale-if-error=3600")
+		next := transportFunc(func(req *http.Request) (*http.Response, error) {
+			if req.Context().Value(userKey{}) == "alice" {
+				return nil, errors.New("alice's token is revoked")
+			}
+			return recorded(o).RoundTrip(req)
+		})
+		f := newFleet(t, 2, httpcache.Config{}, nil)
+		here, there := f.caches[0].Transport(next), f.caches[1].Transport(next)
+		together(t, here, "")
+		for i, rt := range []http.RoundTripper{here, there} {
+			time.Sleep(2 * time.Minute)
+			wantBodies(t, together(t, here, "alice"), 200, fmt.Sprint("body ", i+1))
+			wantBodies(t, together(t, rt, ""), 200, fmt.Sprint("body ", i+2))
+		}
+	})
+}

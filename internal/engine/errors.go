@@ -40,6 +40,13 @@ type LocalError struct{ Err error }
 func (e LocalError) Error() string { return e.Err.Error() }
 func (e LocalError) Unwrap() error { return e.Err }
 
+// CallerError is a loader's error that is the fault of the caller who began the
+// load. The key does not back off.
+type CallerError struct{ Err error }
+
+func (e CallerError) Error() string { return e.Err.Error() }
+func (e CallerError) Unwrap() error { return e.Err }
+
 func wraps[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok
