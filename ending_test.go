@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"slices"
 	"strconv"
@@ -215,5 +216,37 @@ func TestIdleCachesAndWaitingFlightsHaveNoGoroutines(t *testing.T) {
 		if n := runtime.NumGoroutine() - before; n > 10 {
 			t.Errorf("100 caches with one load among them have %d goroutines", n)
 		}
+	})
+}
+
+func TestErrorThatPanicsWhenExaminedIsAFailure(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		cfg := newOrigin(0).config(s)
+		cfg.LoadMany = func(context.Context, []string) (map[string]string, error) { return nil, (*fs.PathError)(nil) }
+		_, err := open(t, cfg).GetMany(t.Context(), []string{"a", "b"})
+		is(t, err, herdless.ErrLoadFailed)
+	})
+}
+
+func TestValueThatKeepsItsLoadersContextKeepsNoOlderValue(t *testing.T) {
+	type client struct{ ctx context.Context }
+	synctest.Test(t, func(t *testing.T) {
+		c := open(t, herdless.Config[string, *client]{
+			Name: "test", TTL: time.Minute,
+			Load: func(ctx context.Context, _ string) (*client, error) { return &client{ctx}, nil },
+		})
+		reload := func() weak.Pointer[client] {
+			time.Sleep(time.Second)
+			entry, err := c.Reload(t.Context(), "k", 0)
+			must(t, err)
+			return weak.Make(entry.Value)
+		}
+		first := reload()
+		for range 200 {
+			reload()
+		}
+		synctest.Wait()
+		runtime.GC()
+		equal(t, "the first value is freed", first.Value() == nil, true)
 	})
 }

@@ -20,7 +20,7 @@ type loading struct {
 	timeout  context.Context // ends at LoadTimeout, or when Close runs out of time
 	cancel   context.CancelFunc
 	previous candidate
-	ctx      loaderContext
+	ctx      *loaderContext // allocated apart, so that it can outlive the call
 
 	// Guarded by Engine.mu.
 	running bool
@@ -66,7 +66,9 @@ func (c *Call) load(flights []*Flight) job {
 	if old := c.previous.entry; old != nil {
 		results[0].FailuresBefore = old.Failures
 	}
-	c.ctx = loaderContext{Context: c.observe(flights), call: c}
+	c.ctx = new(loaderContext)
+	c.ctx.call.Store(c)
+	c.ctx.Context = c.observe(flights)
 	deadline, _ := c.timeout.Deadline()
 	watch := time.AfterFunc(time.Until(deadline), func() {
 		<-c.timeout.Done() // so that the loader sees why
@@ -122,7 +124,7 @@ var errAborted = fmt.Errorf("%w", ErrClosed)
 func (c *Call) ask(results []Result) (failure error) {
 	e := c.engine
 	loader, many := e.loaderFor(c.order)
-	err := loader.Load(&c.ctx, results)
+	err := loader.Load(c.ctx, results)
 	now := e.local.Now()
 	times := flight.Times{Loaded: now, Checked: c.began, Delta: now - c.began}
 
@@ -144,13 +146,19 @@ func (c *Call) ask(results []Result) (failure error) {
 
 // endLoad reports the end of the load, and gives each flight its result.
 func (c *Call) endLoad(flights []*Flight) job {
+	c.ctx.call.Store(nil)
+	var fault fault
+	if err := guard(func() error { fault = c.faultOf(c.err); return nil }); err != nil {
+		c.err = errors.New(err.Error()) // such as a nil pointer whose Unwrap panics
+		fault = c.faultOf(c.err)
+	}
 	e, outcome := c.engine, c.outcome()
 	c.cancel()
 	e.stats.countLoad(c.order.cause, outcome, e.local.Now()-c.began)
 	if c.onEnd != nil {
 		e.runHook(func() { c.onEnd(outcome, c.err) })
 	}
-	results, fault := c.results, c.faultOf(c.err)
+	results := c.results
 	if results == nil {
 		results = make([]Result, len(flights))
 	}

@@ -13,17 +13,19 @@ import (
 	"github.com/herdless/herdless/internal/local"
 )
 
-// loaderContext is what a loader is given. Its call hides any outer one.
+// loaderContext is what a loader is given. Its call hides any outer one, and is
+// nil once the load has ended. Otherwise a value that keeps its context would
+// keep the value that it replaced, and so every earlier one.
 type loaderContext struct {
 	context.Context
-	call *Call
+	call atomic.Pointer[Call]
 }
 
 type callKey struct{}
 
 func (ctx *loaderContext) Value(key any) any {
 	if key == (callKey{}) {
-		return ctx.call
+		return ctx.call.Load()
 	}
 	return ctx.Context.Value(key)
 }
