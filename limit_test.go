@@ -165,3 +165,75 @@ func TestReloadQueuesAsACaller(t *testing.T) {
 		equal(t, "result", fmt.Sprint(e.Value, " ", err, time.Since(begin)), "k#2 <nil> 2s")
 	})
 }
+
+func TestLoaderGetsACachedKeyDuringCloseWithNoLoad(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(time.Second)
+		c := open(t, o.config(s))
+		get(t.Context(), c, "inner")
+		go c.GetOrLoad(t.Context(), "outer", func(ctx context.Context) (string, error) { //nolint:errcheck // the loader checks
+			time.Sleep(time.Second)
+			get(ctx, c, "inner").is(t, "inner#1", 0)
+			return "", nil
+		})
+		synctest.Wait()
+		must(t, c.Close(t.Context()))
+		equal(t, "loads", o.count(), 1)
+		is(t, get(t.Context(), c, "inner").err, herdless.ErrClosed)
+	})
+}
+
+func TestCloseLetsALoaderFinishAWaitThatAnotherCallerBegan(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		caches := fleet(t, 2, newOrigin(3*time.Second).config(s))
+		c := caches[0]
+		start(t.Context(), caches[1], "inner")
+		outsider := start(t.Context(), c, "inner")
+		go c.GetOrLoad(t.Context(), "outer", func(ctx context.Context) (string, error) { //nolint:errcheck // the loader checks
+			get(ctx, c, "inner").is(t, "inner#1", 3*time.Second)
+			return "", nil
+		})
+		synctest.Wait()
+		must(t, c.Close(t.Context()))
+		is(t, (<-outsider).err, herdless.ErrClosed)
+	})
+}
+
+func TestQueuedBatchFindsAllItsKeysWithNoNotices(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, link := newOrigin(time.Hour), &wire{Store: s}
+		cfg := o.config(struct{ store.Store }{link})
+		cfg.MaxLoads, cfg.LoadTimeout, cfg.LoadMany = 1, 2*time.Hour, o.loadMany
+		busy, other, keys := open(t, cfg), open(t, newOrigin(0).config(s)), numbered("k", 50)
+		start(t.Context(), busy, "running")
+		time.AfterFunc(2*time.Second, func() { _, _ = other.GetMany(t.Context(), keys) })
+
+		values, err := busy.GetMany(within(t, 5*time.Second), keys)
+		must(t, err)
+		equal(t, "values", len(values), len(keys))
+		if n := link.calls.Load(); n > 20 {
+			t.Errorf("%d calls of the store, want the keys to poll together", n)
+		}
+	})
+}
+
+func TestCallersWhoGiveUpDoNotPutOffAQueuedKeysPoll(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(0)
+		cfg := o.config(struct{ store.Store }{s})
+		cfg.MaxLoads, cfg.LoadTimeout, cfg.LocalTTL = 1, 2*time.Hour, time.Hour
+		cfg.StaleIfError, cfg.StaleWait = time.Hour, 10*ms
+		busy, other := open(t, cfg), open(t, cfg)
+		get(t.Context(), busy, "k")
+		time.Sleep(cfg.TTL)
+		o.set(time.Hour, nil)
+		start(t.Context(), busy, "running")
+		equal(t, "while queued", get(t.Context(), busy, "k").Value, "k#1")
+
+		must(t, other.Set(t.Context(), "k", "new"))
+		for range 300 {
+			get(t.Context(), busy, "k")
+		}
+		equal(t, "three seconds later", get(t.Context(), busy, "k").Value, "new")
+	})
+}

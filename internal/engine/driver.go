@@ -74,10 +74,8 @@ func (e *Engine) addFacts(f *Flight, facts *flight.Facts, now flight.Instant) {
 	facts.Fallback = f.fallback.entry.Stage(now)
 	facts.BackingOff = e.failures.backoff(f.key, now) != nil
 	facts.Listening, facts.Chance = e.listening.Load(), chance()
-	// A running loader's reads outlast the others.
-	nested := f.batch != nil && f.batch.order.parent != nil
 	facts.Aborted = e.life.aborted
-	facts.Closing = facts.Aborted || e.life.closed.Load() && !nested
+	facts.Closing = facts.Aborted || e.life.closed.Load() && !f.nested()
 }
 
 // free is the one place where slots and leases are given back, other than by a
@@ -248,6 +246,7 @@ func (e *Engine) exited(j job) {
 		j.read.fail(flight.CodeCrashed, err)
 		return
 	}
+	j.call.running = false
 	for _, f := range j.flights {
 		e.send(f, &event{Event: flight.Event{Kind: flight.CodeCrashed}, err: err})
 	}

@@ -112,6 +112,9 @@ func (e *Engine) leave(f *Flight) {
 	}
 }
 
+// nested reports whether a loader's read began the flight. Close lets those finish.
+func (f *Flight) nested() bool { return f.batch != nil && f.batch.order.parent != nil }
+
 // nextChange needs mu.
 func (f *Flight) nextChange() <-chan struct{} {
 	if f.changed == nil {

@@ -15,7 +15,8 @@ import (
 // key it needs only the hash, so that a front end can put off making the rest.
 func (e *Engine) ServeLocal(req *Request, r *Read, entry *local.Entry, standing local.Standing) bool {
 	// The epoch was read before closed, so Close disables any fast path enabled here.
-	if entry == nil || e.life.closed.Load() {
+	closed := e.life.closed.Load()
+	if entry == nil || closed && req.parent == nil { // a running loader may still read
 		return false
 	}
 	now, mine := e.local.Now(), localCopy(entry, standing)
@@ -25,7 +26,7 @@ func (e *Engine) ServeLocal(req *Request, r *Read, entry *local.Entry, standing 
 	}
 	e.serve(req, r, &mine, seen.Stage != flight.Fresh)
 	// RefreshAhead has to see the read that makes a key popular.
-	if req.wish.Uses() && !entry.Absent && (e.ahead == nil || entry.Reads() >= e.cfg.Ahead.MinReads) {
+	if !closed && req.wish.Uses() && !entry.Absent && (e.ahead == nil || entry.Reads() >= e.cfg.Ahead.MinReads) {
 		e.local.EnableFastPath(entry, standing)
 	}
 	return true

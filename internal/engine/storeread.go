@@ -36,7 +36,8 @@ type keyRead struct {
 func (b *batch) readyRead() job {
 	e := b.engine
 	for _, f := range b.flights { // one round trip serves them all
-		if f.State == flight.Waiting {
+		polls := f.State == flight.Queued && f.call != nil && !e.listening.Load()
+		if f.State == flight.Waiting || polls {
 			e.signal(f, flight.RecordChanged)
 		}
 	}

@@ -104,6 +104,9 @@ func (e *Engine) review(req *Request, r *Read) flight.Verdict {
 // conclude answers a read from its flight, which has ended.
 func (e *Engine) conclude(req *Request, r *Read) {
 	out, now := &r.flight.outcome, e.local.Now()
+	if out.ending == flight.Closed && req.parent != nil && !r.flight.nested() {
+		return // Close lets a running loader finish, so it goes on with a flight of its own
+	}
 	result := e.see(req, r, &out.result, now)
 	result.Allowed = e.allows(req, r, out.result.validity)
 	if result.Allowed {

@@ -197,10 +197,11 @@ func (m *Machine) stayInQueue(ev *Event, now time.Duration) Action {
 		a.TimedOut = true
 		return a
 	case m.State == Queued && m.changed && m.shared:
-		m.State, m.changed = Rechecking, false
+		m.State, m.changed, m.wakeAt = Rechecking, false, deadline
 		return Action{Do: ReadStore}
 	case m.State == Queued && !ev.Listening && m.shared:
-		return m.sleep(min(deadline, now+queuePollPause(m.LeaseTTL, now-m.queue.since, ev.Chance)))
+		poll := now + queuePollPause(m.LeaseTTL, now-m.queue.since, ev.Chance)
+		return m.sleep(min(deadline, m.wakeAt, poll)) // no event puts off a poll that is planned
 	default:
 		return m.sleep(deadline)
 	}
@@ -391,7 +392,7 @@ func (m *Machine) load(mode Mode, ev *Event, now time.Duration) Action {
 	case m.State == Queued:
 		return m.stayInQueue(ev, now)
 	default:
-		m.State, m.queue = Queued, queue{since: now}
+		m.State, m.queue, m.wakeAt = Queued, queue{since: now}, Never
 		return Action{Do: ClaimSlot}
 	}
 }

@@ -186,6 +186,7 @@ func TestMachine(t *testing.T) {
 		{"its turn may come during the recheck", plain, then(rechecking, on(SlotGranted)), "Acquiring leased"},
 		{"a queued fallback does not wait for a holder again", plain, []step{on(StoreFailed), on(SlotBusy), on(RecordChanged), read(held)}, "Queued until 30s local"},
 		{"with no notices, a queued flight polls", plain, []step{read(), on(SlotBusy, deaf)}, "Queued until 500ms leased"},
+		{"and no event puts the poll off", plain, []step{read(), on(SlotBusy, deaf), on(CallersLeft, deaf, at(sec/4))}, "Queued until 500ms leased"},
 		{"a queued load that nobody wants is dropped", plain, then(queued, on(CallersLeft, deserted)), "Unwanted -slot"},
 		{"but not one that refreshes a value", plain, then(queued, on(CallersLeft, deserted, stale)), "Queued until 30s leased"},
 		{"nor one that finds a slot at once", plain, []step{read(), on(SlotGranted, deserted)}, "Acquiring leased"},
