@@ -113,14 +113,14 @@ type jobKind uint8
 
 const (
 	noJob         jobKind = iota
-	readStore             // batch.go
+	readStore             // storeread.go
 	claimSlots            // call.go; done at once, under the lock
 	takeSlot              // call.go, after a wait in the queue
 	acquireLeases         // call.go
 	callLoader            // loader.go
 	endLoad               // loader.go
 	commitResults         // call.go
-	abandon               // the goroutine's job is another's now; see Call.load
+	abandon               // the load was timed out or aborted, and another goroutine goes on; see Call.load
 )
 
 // agenda is what the events of one stay under the lock have asked for.
@@ -202,7 +202,7 @@ func (e *Engine) spawn(j job) {
 func (e *Engine) run(j job) {
 	stack.Reserve()
 	defer func() {
-		if p := recover(); p != nil { // ours, as the user's code is guarded
+		if p := recover(); p != nil { // a bug in the engine, as guard catches the user's panics
 			panic(p)
 		}
 		switch j.kind {

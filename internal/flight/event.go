@@ -13,7 +13,7 @@ type Kind uint8
 // The kinds of event.
 const (
 	// These can come in any state.
-	RecordChanged  Kind = iota // or may have: a notice came, or notices stopped
+	RecordChanged  Kind = iota // it may have: a notice came, or notices stopped
 	Invalidated                // the key
 	TagInvalidated             // a tag that the running load is known to carry
 	CallersLeft                // the last of them

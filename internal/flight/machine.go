@@ -120,7 +120,7 @@ func (m *Machine) starting(ev *Event, now time.Duration) Action {
 		m.State = Writing
 	case ev.Kind == Started:
 		return m.read(ev)
-	case ev.Kind == StoreFailed: // for its caller a moment ago, who must not pay twice
+	case ev.Kind == StoreFailed: // it has just failed the caller, who must not wait out a second timeout
 		m.shared = true
 		return m.withoutStore(ev, now)
 	}
@@ -170,7 +170,7 @@ func (m *Machine) queued(ev *Event, now time.Duration) Action {
 	case m.State == Rechecking && ev.Kind == RecordRead:
 		m.State = Queued
 		return m.follow(ev, now)
-	case m.State == Rechecking && ev.Kind == StoreFailed: // its turn will show whether that lasts
+	case m.State == Rechecking && ev.Kind == StoreFailed: // no fallback yet: the acquire will try the store again
 		m.State, m.changed = Queued, false
 		return m.stayInQueue(ev, now)
 	case m.State == Rechecking && ev.Kind == CodeCrashed:
@@ -178,7 +178,7 @@ func (m *Machine) queued(ev *Event, now time.Duration) Action {
 	case ev.Kind == TimerFired && now >= m.wakeAt:
 		m.changed = true // it is time to poll, unless MaxWait is over
 		return m.stayInQueue(ev, now)
-	case ev.Kind <= TimerFired:
+	case ev.Kind <= TimerFired: // the kinds that can come in any state
 		return m.stayInQueue(ev, now)
 	}
 	return Action{}
@@ -374,7 +374,7 @@ func (m *Machine) withoutStore(ev *Event, now time.Duration) Action {
 }
 
 func (m *Machine) fallBack(mode Mode, ev *Event, now time.Duration) Action {
-	m.changed = false // whatever it was, the fleet has had its chance
+	m.changed = false // a notice from before this decision causes no recheck
 	a := m.load(mode, ev, now)
 	a.FellBack = true
 	return a
