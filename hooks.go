@@ -58,7 +58,7 @@ const (
 	OutcomeAbsent   Outcome = "absent"   // its one key does not exist
 	OutcomeFailed   Outcome = "failed"   // an error or a panic, for some or all of its keys
 	OutcomeTimedOut Outcome = "timeout"  // LoadTimeout
-	OutcomeCanceled Outcome = "canceled" // Close
+	OutcomeCanceled Outcome = "canceled" // by Close, or as it was void and nobody waited for it
 )
 
 // The engine's causes and outcomes, by number.

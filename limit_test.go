@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,9 +20,92 @@ func TestMaxLoadsCapsTheOriginAndQueuesTheRest(t *testing.T) {
 		o := newOrigin(ms)
 		cfg := o.batchConfig(nil)
 		cfg.MaxLoads, cfg.MaxBatch = 2, 128
-		values, err := open(t, cfg).GetMany(t.Context(), numbered("k", 17_024))
-		is(t, err, herdless.ErrOverloaded)
-		equal(t, "values, peak", [2]int{len(values), o.peak}, [2]int{2*128 + 16_384, 2})
+		c := open(t, cfg)
+		var values, overloads atomic.Int64
+		var wg sync.WaitGroup
+		for i := range 133 {
+			wg.Go(func() {
+				found, err := c.GetMany(t.Context(), numbered(fmt.Sprint(i, "k"), 128))
+				values.Add(int64(len(found)))
+				if errors.Is(err, herdless.ErrOverloaded) {
+					overloads.Add(1)
+				}
+			})
+		}
+		wg.Wait()
+		equal(t, "values, overloads, peak", fmt.Sprint(values.Load(), overloads.Load(), o.peak), fmt.Sprint(2*128+16_384, 3, 2))
+	})
+}
+
+func TestLongGetManyPacesItselfAndUsesEverySlot(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		o, began := newOrigin(time.Second), time.Now()
+		values, err := open(t, o.config(s)).GetMany(t.Context(), numbered("k", 20_000))
+		must(t, err)
+		equal(t, "values, peak, time", fmt.Sprint(len(values), o.peak, time.Since(began)), "20000 256 1m19s")
+	})
+}
+
+func TestConstantInvalidationRunsAtMostTwoLoadsOfAKeyOnAnInstance(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		origins, caches := []*origin{}, []*cache{}
+		for i := 0; i == 0 || s != nil && i < 3; i++ {
+			origins = append(origins, newOrigin(200*ms))
+			caches = append(caches, open(t, origins[i].config(s)))
+		}
+		var wg sync.WaitGroup
+		for n := range 1500 { // a new caller every other millisecond, however many wait
+			must(t, caches[0].Invalidate(t.Context(), "k"))
+			if n%2 == 0 {
+				wg.Go(func() {
+					if r := get(t.Context(), caches[n/2%len(caches)], "k"); r.err != nil || r.took > time.Second {
+						t.Errorf("got %+v", r)
+					}
+				})
+			}
+			time.Sleep(ms)
+		}
+		wg.Wait()
+		for _, o := range origins {
+			equal(t, "loads at once", o.peak, 2)
+		}
+	})
+}
+
+func TestVoidLoadThatNobodyWaitsForIsCancelledAndIsNoFailure(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(time.Second)
+		cfg := o.batchConfig(s)
+		c := open(t, cfg)
+		running := func() int {
+			synctest.Wait()
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			return o.running
+		}
+		_, _ = c.GetMany(within(t, ms), []string{"a", "b"})
+		must(t, c.Invalidate(t.Context(), "a"))
+		equal(t, "loads while one key is valid", running(), 1)
+		must(t, c.Invalidate(t.Context(), "b"))
+		equal(t, "loads when none is", running(), 0)
+		get(t.Context(), c, "a").is(t, "a#2", time.Second)
+		equal(t, "load errors", c.Stats().LoadErrors, 0)
+		must(t, c.Close(t.Context()))
+	})
+}
+
+func TestCancelledLoaderCountsUntilItReturns(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(time.Second)
+		cfg := o.config(s)
+		cfg.Load = func(ctx context.Context, key string) (string, error) { return o.load(context.WithoutCancel(ctx), key) }
+		c := open(t, cfg)
+		for range 10 {
+			get(within(t, ms), c, "k")
+			must(t, c.Invalidate(t.Context(), "k"))
+		}
+		get(t.Context(), c, "k").is(t, "k#3", 2*time.Second-10*ms)
+		equal(t, "loads at once", o.peak, 2)
 	})
 }
 

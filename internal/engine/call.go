@@ -36,8 +36,17 @@ type Call struct {
 // holder, or overlapping batches could deadlock. It needs mu.
 func (b *batch) claimSlots() {
 	e := b.engine
-	flights := slices.DeleteFunc(b.toQueue, func(f *Flight) bool { return f.State != flight.Queued })
+	asking, flights := b.toQueue, b.toQueue[:0]
 	b.toQueue = nil
+	for _, f := range asking {
+		switch {
+		case !f.State.InQueue() || f.call != nil:
+		case e.flights.crowded(f): // see admitNextLoad
+			e.signal(f, flight.SlotBusy)
+		default:
+			flights = append(flights, f)
+		}
+	}
 	for part := range slices.Chunk(flights, e.keysPerCall(&b.order)) {
 		c := &Call{engine: e, order: &b.order, flights: part, members: len(part), seated: len(part)}
 		var rank limit.Rank
@@ -54,6 +63,13 @@ func (b *batch) claimSlots() {
 		default:
 			c.signal(flight.QueueFull)
 		}
+	}
+}
+
+// admitNextLoad lets the flight that was waiting for f's load ask for a slot. It needs mu.
+func (e *Engine) admitNextLoad(f *Flight) {
+	if next := e.flights.nextLoad(f); next != nil && next.call == nil && !slices.Contains(next.batch.toQueue, next) {
+		next.batch.claimSlot(next)
 	}
 }
 

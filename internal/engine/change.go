@@ -210,6 +210,9 @@ func (e *Engine) expireLocal(key local.Key, at flight.Instant, exact bool) {
 	delete(e.failures, key)
 	for f := range e.flights.of(key) {
 		f.fallback.entry = e.amended(f.fallback.entry, expire)
+		if !exact { // a caller who joins from now on has to ask the store when
+			f.fallback.validity = f.fallback.validity.Until(at)
+		}
 		e.signal(f, flight.Invalidated)
 	}
 }

@@ -31,7 +31,7 @@ func (e *Engine) send(f *Flight, ev *event) {
 	e.addFacts(f, &ev.Facts, e.eventTime())
 	awake, before := e.agenda.awake, f.State
 	action := f.Next(&ev.Event, awake)
-	if f.State != before {
+	if f.State != before || action.Do == flight.ReadStore {
 		f.read = nil
 	}
 	e.stats.countAction(action)
@@ -49,6 +49,8 @@ func (e *Engine) send(f *Flight, ev *event) {
 		f.call.plan(acquireLeases)
 	case flight.CallLoader:
 		f.call.plan(callLoader)
+	case flight.SpareLoader:
+		f.call.spare()
 	case flight.CancelLoader:
 		f.call.abort()
 	case flight.Commit:
@@ -57,6 +59,9 @@ func (e *Engine) send(f *Flight, ev *event) {
 		e.complete(f, action.Ending, ev)
 	}
 	e.free(f, action)
+	if before.AtOrigin() && !f.State.AtOrigin() {
+		e.admitNextLoad(f)
+	}
 }
 
 // eventTime returns one time for a whole stay under the lock, as the clock is dear
@@ -71,6 +76,7 @@ func (e *Engine) eventTime() flight.Instant {
 // addFacts fills in the facts that go with every event. It needs mu.
 func (e *Engine) addFacts(f *Flight, facts *flight.Facts, now flight.Instant) {
 	facts.HasCallers, facts.HasReload = f.waiters > 0, f.hasReload
+	facts.Offered, facts.NextLoad = f.offer != nil, e.flights.nextLoad(f) != nil
 	facts.Fallback = f.fallback.entry.Stage(now)
 	facts.BackingOff = e.failures.backoff(f.key, now) != nil
 	facts.Listening, facts.Chance = e.listening.Load(), chance()

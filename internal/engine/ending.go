@@ -82,6 +82,9 @@ func (e *Engine) outcomeOf(f *Flight, ending flight.Ending, ev *event) outcome {
 		return failedWith(e.KeyError(f.key, ErrClosed))
 	case flight.Crashed:
 		return failedWith(e.KeyError(f.key, ErrLoadFailed, ev.err))
+	case flight.Merged:
+		e.send(e.flights.nextLoad(f), &event{Event: flight.Event{Kind: flight.CallersAdopted, Rounds: f.VoidRounds()}})
+		return outcome{}
 	default: // Unwanted and Written, which have no callers
 		return outcome{}
 	}

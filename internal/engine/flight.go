@@ -138,6 +138,10 @@ func (f *Flight) holds(token store.Token) bool {
 	return !f.Disowned && (asking || f.HasLease && f.lease.Lease.Token == token)
 }
 
+// maxLoadsOfKey bounds the loads that invalidations can pile up: a void one that
+// still has callers, and the one that replaces it.
+const maxLoadsOfKey = 2
+
 // flightTable has the newest flight for each hash, which links to the older. A
 // flight may be removed while a loop is at it.
 type flightTable map[uint64]*Flight
@@ -169,14 +173,37 @@ func (t flightTable) of(key local.Key) iter.Seq[*Flight] {
 	}
 }
 
-// open returns the key's flight that a new caller may join.
-func (t flightTable) open(key local.Key, purpose flight.Purpose) *Flight {
+// open returns the key's flight that a new caller may join. One that is in the
+// queue comes first, as any other would merge with it.
+func (t flightTable) open(key local.Key, purpose flight.Purpose) (open *Flight) {
 	for f := range t.of(key) {
-		if f.Purpose == purpose && !f.Void {
-			return f
+		if f.Purpose == purpose && !f.Void && (open == nil || f.State.InQueue()) {
+			open = f
+		}
+	}
+	return open
+}
+
+// nextLoad returns the flight of f's key, other than f, that is in the queue.
+// Unprotected flights aside, there is at most one.
+func (t flightTable) nextLoad(f *Flight) *Flight {
+	for other := t[f.key.Hash]; other != nil; other = other.older {
+		if other != f && other.State.InQueue() && !other.Unprotected && other.key == f.key {
+			return other
 		}
 	}
 	return nil
+}
+
+// crowded reports whether a flight has to wait until another load of its key has ended.
+func (t flightTable) crowded(f *Flight) bool {
+	loads := 0
+	for other := range t.of(f.key) {
+		if other.State.AtOrigin() && !other.Unprotected {
+			loads++
+		}
+	}
+	return loads >= maxLoadsOfKey && !f.Unprotected
 }
 
 func (t flightTable) all() iter.Seq[*Flight] {

@@ -13,8 +13,9 @@ import (
 
 // lifecycle is what Close has to stop.
 type lifecycle struct {
-	closed  atomic.Bool // Close has been called; set under Engine.mu
-	aborted bool        // and its context has ended; guarded by Engine.mu
+	closed   atomic.Bool // Close has been called; set under Engine.mu
+	aborted  bool        // and its context has ended; guarded by Engine.mu
+	cutShort atomic.Bool // a load was still running then
 
 	// These end at the same two moments, for the work that is no flight.
 	open, patience       context.Context
@@ -58,7 +59,7 @@ func (e *Engine) Close(ctx context.Context) error {
 	}
 
 	var errs []error
-	if e.stats.cancelled() > 0 && ctx.Err() != nil {
+	if e.life.cutShort.Load() && ctx.Err() != nil {
 		errs = append(errs, e.Error(errors.New("running loads were cancelled"), ctx.Err()))
 	}
 	e.front.Close(e.life.patience)

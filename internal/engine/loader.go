@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,7 @@ type loading struct {
 	lost    map[*Flight]bool
 
 	watch   atomic.Pointer[time.Timer] // ends the load, unless the loader stops it first
+	spared  atomic.Bool                // nobody has a use for the load
 	aborted atomic.Bool                // Close has run out of time
 
 	onEnd   func(Outcome, error)
@@ -99,8 +101,18 @@ func (c *Call) loaderExited(flights []*Flight, err error) {
 	}
 }
 
+// spare cancels the loader's context if no flight has a use for it. The load still
+// counts, and keeps its slot, until the loader returns. It needs mu.
+func (c *Call) spare() {
+	if c.running && !slices.ContainsFunc(c.flights, func(f *Flight) bool { return !f.Useless }) {
+		c.spared.Store(true)
+		c.cancel()
+	}
+}
+
 // abort ends a load at once.
 func (c *Call) abort() {
+	c.engine.life.cutShort.Store(true)
 	c.aborted.Store(true)
 	c.cancel()
 	if watch := c.watch.Load(); watch != nil && watch.Stop() {
@@ -113,8 +125,13 @@ func (c *Call) interruption() error {
 	if c.aborted.Load() {
 		return errAborted
 	}
+	if c.spared.Load() {
+		return errSpared
+	}
 	return fmt.Errorf("LoadTimeout of %v ran out: %w", c.engine.cfg.LoadTimeout, context.DeadlineExceeded)
 }
+
+var errSpared = fmt.Errorf("herdless: the load is void, and nobody waits for it: %w", context.Canceled)
 
 // errAborted is ErrClosed as the engine gives it to a load, and no loader can.
 var errAborted = fmt.Errorf("%w", ErrClosed)
@@ -186,7 +203,7 @@ func (c *Call) outcome() Outcome {
 		return OutcomeAbsent
 	case c.err == nil:
 		return OutcomeLoaded
-	case errors.Is(c.err, errAborted):
+	case errors.Is(c.err, errAborted), errors.Is(c.err, errSpared):
 		return OutcomeCanceled
 	case errors.Is(c.timeout.Err(), context.DeadlineExceeded):
 		return OutcomeTimedOut

@@ -8,6 +8,7 @@ import (
 	"errors"
 
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
 )
 
@@ -36,12 +37,32 @@ func (e *Engine) ServeLocal(req *Request, r *Read, entry *local.Entry, standing 
 // It goes round again after a flight that could not answer a read, such as one
 // that only checked the store.
 func (e *Engine) Read(req *Request, reads []Read) {
-	for e.checkKeys(reads) {
-		e.join(req, reads)
-		e.awaitAll(req, reads)
+	// A long list starts its flights a batch at a time, as earlier ones end.
+	ahead, joined := e.readAhead(&req.Order), 0
+	for done := 0; done < len(reads); done += e.cfg.MaxBatch {
+		next := reads[joined:min(done+ahead, len(reads))]
+		joined += len(next)
+		if e.checkKeys(next) {
+			e.join(req, next)
+		}
+		part := reads[done:min(done+e.cfg.MaxBatch, len(reads))]
+		e.awaitAll(req, part)
+		for e.checkKeys(part) {
+			e.join(req, part)
+			e.awaitAll(req, part)
+		}
 	}
 	e.countReads(req, reads)
 	e.refreshBehind(req, reads)
+}
+
+// readAhead returns how many keys of one request may have flights at once: enough
+// to use every slot, with a few batches to spare, but too few to fill the queue.
+// A dead store fails those batches together, which opens the breaker for the rest.
+func (e *Engine) readAhead(o *Order) int {
+	batch := e.cfg.MaxBatch
+	inSlots := min(e.cfg.MaxLoads, limit.MaxQueued) * e.keysPerCall(o)
+	return (inSlots/batch + min(4, limit.MaxQueued/2/batch)) * batch
 }
 
 // checkKeys fails the reads of bad keys, and reports whether any read is still open.

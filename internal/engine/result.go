@@ -146,8 +146,8 @@ func (c *Call) faultOf(err error) fault {
 	e := c.engine
 	f := fault{
 		err: err, aborted: errors.Is(err, errAborted), local: wraps[LocalError](err), permanent: wraps[PermanentError](err),
-		blameless: errors.Is(err, ErrOverloaded) && c.overloaded.Load() || errors.Is(err, ErrClosed) && e.life.closed.Load() ||
-			wraps[CallerError](err),
+		blameless: errors.Is(err, errSpared) || wraps[CallerError](err) ||
+			errors.Is(err, ErrOverloaded) && c.overloaded.Load() || errors.Is(err, ErrClosed) && e.life.closed.Load(),
 	}
 	for i, shared := range e.cfg.SharedErrors {
 		if errors.Is(err, shared) {

@@ -60,14 +60,6 @@ func (n *counters) countLoad(cause Cause, outcome Outcome, took time.Duration) {
 	n.loadTime.observe(took)
 }
 
-// cancelled returns how many loads Close has cut short.
-func (n *counters) cancelled() (sum uint64) {
-	for cause := range n.ended {
-		sum += n.ended[cause][OutcomeCanceled].Load()
-	}
-	return sum
-}
-
 // Bounds are the upper bounds of a histogram's buckets.
 var Bounds = [...]time.Duration{
 	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond,

@@ -193,7 +193,7 @@ func (c Caller) Conclude(ending Ending, result, fallback Copy) Verdict {
 			return Retry
 		}
 		return Fail
-	case Undecided, Unwanted, Written:
+	case Undecided, Unwanted, Merged, Written:
 		return Retry
 	case StaleForStoreDown, StaleForWaitTimeout:
 		// If it has turned the stale value down, or that has run out, the fallback is due after all.

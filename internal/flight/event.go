@@ -17,6 +17,7 @@ const (
 	Invalidated                // the key
 	TagInvalidated             // a tag that the running load is known to carry
 	CallersLeft                // the last of them
+	CallersAdopted             // those of a flight that has merged with it
 	Closing                    // Close was called, or its context has ended
 	TimerFired                 // perhaps before the flight asked for it
 
@@ -38,7 +39,7 @@ const (
 )
 
 var kindNames = [kinds]string{
-	"RecordChanged", "Invalidated", "TagInvalidated", "CallersLeft", "Closing", "TimerFired",
+	"RecordChanged", "Invalidated", "TagInvalidated", "CallersLeft", "CallersAdopted", "Closing", "TimerFired",
 	"Started", "RecordRead", "StoreFailed", "SlotBusy", "QueueFull", "SlotGranted",
 	"LeaseGranted", "LeaseHeld", "LeaseRefused", "LeaseLost", "LoadEnded", "Committed", "CodeCrashed",
 }
@@ -51,6 +52,7 @@ type Event struct {
 	Record *Record // for RecordRead
 	Lease  Lease   // for LeaseHeld; for StoreFailed, the flight's own if it was granted first
 	Result Ending  // for LoadEnded: Loaded, Failed, Abandoned or Undecided
+	Rounds int     // for CallersAdopted: the other flight's VoidRounds
 	Facts
 }
 
@@ -59,6 +61,9 @@ type Facts struct {
 	HasCallers bool
 	HasReload  bool  // one of them has turned the stale value down
 	Fallback   Stage // of the best old entry that the flight has for them
+
+	Offered  bool // its loader has offered a value
+	NextLoad bool // another flight of the key is in the queue
 
 	BackingOff bool // the key is, as far as this instance knows
 	Blamed     bool // for RecordRead: and the record's note says that this instance is at fault
@@ -113,6 +118,7 @@ const (
 	ClaimSlot                // SlotGranted, QueueFull, or SlotBusy and then SlotGranted
 	AcquireLease             // LeaseGranted, LeaseHeld, LeaseRefused, StoreFailed
 	CallLoader               // LoadEnded
+	SpareLoader              // nothing: cancel its context, if it loads for no other flight
 	CancelLoader             // LoadEnded
 	Commit                   // Committed, LeaseLost, StoreFailed
 	End                      // answer the callers, as Action.Ending says

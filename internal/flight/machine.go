@@ -40,6 +40,7 @@ type Machine struct {
 
 	Void     bool // the key was invalidated, or the lease lost: no caller may join, and nothing is kept
 	Disowned bool // its lease is for the taking by this instance's other flights
+	Useless  bool // its running load is void, and nobody waits for it
 
 	shared  bool          // there is a store
 	changed bool          // the record may have, since the running read began
@@ -102,13 +103,23 @@ func (m *Machine) Next(ev *Event, now time.Duration) Action {
 	return a
 }
 
+// VoidRounds returns how many leases the flight has waited for in vain.
+func (m *Machine) VoidRounds() int { return m.rival.voidRounds }
+
 // note records what an event means in every state.
 func (m *Machine) note(ev *Event) {
 	switch ev.Kind {
 	case RecordChanged:
 		m.changed = true
 	case Invalidated:
-		m.changed, m.Void = true, true
+		m.changed = true
+		if m.State.InQueue() { // its load has yet to begin, so only a running recheck is outdated
+			m.State = Queued
+		} else {
+			m.Void = true
+		}
+	case CallersAdopted:
+		m.rival.voidRounds = max(m.rival.voidRounds, ev.Rounds)
 	case TagInvalidated:
 		m.Void, m.Disowned = true, true
 	}
@@ -209,8 +220,7 @@ func (m *Machine) stayInQueue(ev *Event, now time.Duration) Action {
 
 // wanted reports whether a load that has to wait for a slot is still worth it.
 func (m *Machine) wanted(ev *Event) bool {
-	refreshes := !m.Void && (m.Ahead || ev.Fallback <= StaleIfError)
-	return ev.HasCallers || refreshes
+	return ev.HasCallers || m.Ahead || ev.Fallback <= StaleIfError
 }
 
 func (m *Machine) acquiring(ev *Event, now time.Duration) Action {
@@ -247,6 +257,11 @@ func (m *Machine) loading(ev *Event) Action {
 		return Action{Do: CancelLoader}
 	case ev.Kind == CodeCrashed:
 		return m.end(Crashed)
+	}
+	// No caller can join a void flight, but one who has left with an offer may still be using it.
+	if m.Void && !ev.HasCallers && !ev.Offered && !m.Useless {
+		m.Useless = true
+		return Action{Do: SpareLoader}
 	}
 	return Action{}
 }
@@ -386,13 +401,18 @@ func (m *Machine) load(mode Mode, ev *Event, now time.Duration) Action {
 	switch {
 	case m.State == Acquiring && ev.Aborted:
 		return m.end(Closed)
+	case m.Void && !ev.HasCallers:
+		return m.end(Unwanted)
 	case m.State == Acquiring:
 		m.State = Loading
 		return Action{Do: CallLoader}
 	case m.State == Queued:
 		return m.stayInQueue(ev, now)
+	case ev.NextLoad && !m.Unprotected:
+		return m.end(Merged)
 	default:
-		m.State, m.queue, m.wakeAt = Queued, queue{since: now}, Never
+		// Its load begins after any invalidation so far, so new callers may join it again.
+		m.State, m.Void, m.queue, m.wakeAt = Queued, false, queue{since: now}, Never
 		return Action{Do: ClaimSlot}
 	}
 }

@@ -58,6 +58,8 @@ func deserted(s *step)  { s.HasCallers = false }
 func deaf(s *step)      { s.Listening = false }
 func closing(s *step)   { s.Closing = true }
 func aborted(s *step)   { s.Closing, s.Aborted = true, true }
+func offered(s *step)   { s.Offered = true }
+func nextLoad(s *step)  { s.NextLoad = true }
 func granted(s *step)   { s.Lease = Lease{Token: 99} }
 
 func at(d time.Duration) change { return func(s *step) { s.at = d } }
@@ -77,6 +79,8 @@ func describe(m *Machine, a Action) string {
 		words[0] = a.Ending.String()
 	case a.Do == Sleep:
 		words = append(words, "until", a.Until.String())
+	case a.Do == SpareLoader:
+		words = append(words, "spare")
 	case a.Do == CancelLoader:
 		words = append(words, "cancel")
 	}
@@ -191,6 +195,16 @@ func TestMachine(t *testing.T) {
 		{"but not one that refreshes a value", plain, then(queued, on(CallersLeft, deserted, stale)), "Queued until 30s leased"},
 		{"nor one that finds a slot at once", plain, []step{read(), on(SlotGranted, deserted)}, "Acquiring leased"},
 		{"Close ends a wait for a slot", plain, then(queued, on(Closing, closing)), "Closed -slot"},
+
+		{"an invalidation does not void a load that has yet to begin", plain, then(queued, on(Invalidated)), "Rechecking leased"},
+		{"nor does an earlier one", plain, []step{on(Invalidated), read()}, "Queued leased"},
+		{"a key has one flight in the queue", plain, one(read(nextLoad)), "Merged"},
+		{"but Unprotected has its own", unprotected, one(read(nextLoad)), "Queued leased"},
+		{"callers do not lose their void rounds by a merge", plain, then(queued, on(CallersAdopted, func(s *step) { s.Rounds = 2 }), on(RecordChanged), read(held)), "Queued until 30s uncached"},
+		{"a void load that nobody waits for is spared", plain, then(loading, on(Invalidated), on(CallersLeft, deserted)), "Loading spare leased void"},
+		{"unless it has made an offer", plain, then(loading, on(Invalidated, deserted, offered)), "Loading leased void"},
+		{"a valid one runs on", plain, then(loading, on(CallersLeft, deserted)), "Loading leased"},
+		{"a void one is not begun", plain, then(acquiring, on(Invalidated), on(LeaseGranted, deserted)), "Unwanted -slot -lease void"},
 
 		{"the loser of a lease gives its slot back", plain, then(acquiring, on(LeaseHeld, granted)), "Reading -slot"},
 		{"Unprotected loads although it lost", unprotected, then(acquiring, on(LeaseHeld, granted)), "Loading uncached"},

@@ -27,8 +27,11 @@ func (s State) String() string { return stateNames[s] }
 // InQueue reports whether a flight in this state is waiting for a slot.
 func (s State) InQueue() bool { return s == Queued || s == Rechecking }
 
+// AtOrigin reports whether a flight in this state is loading, or has a slot to.
+func (s State) AtOrigin() bool { return s == Acquiring || s == Loading }
+
 // hasSlot reports whether a flight in this state has a slot or a place in the queue.
-func (s State) hasSlot() bool { return s.InQueue() || s == Acquiring || s == Loading }
+func (s State) hasSlot() bool { return s.InQueue() || s.AtOrigin() }
 
 // Ending is the way in which a flight ended.
 type Ending uint8
@@ -62,6 +65,7 @@ const (
 	CheckFailed // it could not
 	Undecided   // a load with no caller's values found nothing
 	Unwanted    // its callers have left
+	Merged      // another flight of its key is in the queue, for its callers to join
 	Written     // it was a Set
 	endings
 )
@@ -70,7 +74,7 @@ var endingNames = [endings]string{
 	"", "Found", "Delivered", "Loaded", "Filtered",
 	"Failed", "FailedElsewhere", "BackingOff", "Abandoned", "StoreDown", "WaitTimedOut", "Overloaded", "QueueTimedOut",
 	"Closed", "Crashed", "StaleForStoreDown", "StaleForWaitTimeout",
-	"Checked", "CheckFailed", "Undecided", "Unwanted", "Written",
+	"Checked", "CheckFailed", "Undecided", "Unwanted", "Merged", "Written",
 }
 
 func (e Ending) String() string { return endingNames[e] }

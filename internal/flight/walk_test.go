@@ -14,7 +14,7 @@ import (
 // everyStep returns each kind of event, with each record and fact that the machine tells apart.
 func everyStep() (steps []step) {
 	facts := [][]change{
-		{}, {deserted}, {deserted, stale}, {stale}, {stale, reloading}, {backoff}, {deaf}, {closing}, {aborted}, {at(60 * sec)}, {at(60 * sec), stale},
+		{}, {deserted}, {deserted, stale}, {stale}, {stale, reloading}, {backoff}, {deaf}, {nextLoad}, {closing}, {aborted}, {at(60 * sec)}, {at(60 * sec), stale},
 	}
 	for kind := range kinds {
 		details := [][]change{{}}
