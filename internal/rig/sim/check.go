@@ -19,6 +19,7 @@ func (f *fleet) check() {
 	}
 	for _, l := range f.loads {
 		f.checkValues(l)
+		f.checkVoidLoads(l)
 	}
 	for _, w := range f.writes {
 		if w.end.before(w.on.crashed) && w.length() > 2*f.tripTime() {
@@ -111,7 +112,9 @@ func (f *fleet) checkCap(in *instance) {
 		}
 		starts := []moment{l.begin}
 		for _, y := range l.yields {
-			starts = append(starts, y.end)
+			if y.end.at < l.cutShort.at { // a read whose context has ended does not wait for the slot
+				starts = append(starts, y.end)
+			}
 		}
 		for _, m := range starts {
 			if n := f.running(in, m); f.capped() && n > f.MaxLoads {
@@ -151,8 +154,6 @@ func (f *fleet) checkClose(in *instance) {
 		case l.on != in:
 		case l.begin.at > in.closing.end.at:
 			f.violate("P12", "the load at %v began after Close", l.begin)
-		case l.cutShort.at < min(l.begin.at+f.LoadTimeout, in.aborted):
-			f.violate("P12", "the load at %v was cancelled early", l.begin)
 		case l.over() > in.closing.end.at:
 			f.violate("P12", "Close of %v did not wait for the load at %v", in, l.begin)
 		}

@@ -37,7 +37,7 @@ func (f *fleet) checkFailure(c *call, a answer) {
 }
 
 func (v *version) failedBy(at time.Duration) bool {
-	return v.load != nil && (v.kind >= failed || !v.load.finished()) && v.load.over() <= at
+	return v.load != nil && !v.load.spared() && (v.kind >= failed || !v.load.finished()) && v.load.over() <= at
 }
 
 // forbidsFailure says which promise, if any, keeps a failure from a call.

@@ -28,7 +28,7 @@ func (f *fleet) checkError(c *call, a answer) {
 	case is(herdless.ErrWaitTimeout):
 		caused = f.MaxWait != 0 && f.OnWaitTimeout != herdless.FallbackLoad
 	case is(context.Canceled), is(context.DeadlineExceeded):
-		caused = c.end.at >= c.giveUp || c.inside != nil && c.end.at >= c.inside.over()
+		caused = c.end.at >= c.giveUp || c.inside != nil && c.end.at >= min(c.inside.over(), c.inside.cutShort.at)
 	default:
 		caused = c.inside != nil && strings.Contains(a.err.Error(), "needs this same key")
 	}

@@ -40,6 +40,7 @@
 //   - P9: MaxLoads and MaxBatch hold, and no loader waits for itself.
 //   - P11: a key is denied only if a build that is young enough lacks it, no tier
 //     has it and nobody announced it. Such a key is not loaded.
+//   - P16: an instance runs at most two loads of a key, and cancels only void ones.
 //   - P12: Close leaves no goroutine, flight or lease, and every record expires.
 //   - P13: a load has the values that it should and no others. With
 //     Config.Context, a call's context is not used once the call has returned.

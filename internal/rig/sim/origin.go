@@ -56,7 +56,7 @@ func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]i
 	if in.dice.percent(30) { // a loader that ignores its context
 		time.Sleep(took)
 	} else if err = in.travel(ctx, took); err != nil {
-		in.note(in, func(m moment) { l.cutShort = m }, "  load of %v sees its context end", keys)
+		in.noteCutShort(l)
 	}
 
 	failure, abort := failed, func() {}
@@ -157,6 +157,17 @@ func (in *instance) readInside(ctx context.Context, l *load) {
 	c.giveUp = deadline.Sub(in.start)
 	in.read(ctx, c, nil, nil)
 	in.locked(func() { l.yields = append(l.yields, c.span) })
+	if ctx.Err() != nil {
+		in.noteCutShort(l)
+	}
+}
+
+func (in *instance) noteCutShort(l *load) {
+	in.note(in, func(m moment) {
+		if l.cutShort == never {
+			l.cutShort = m
+		}
+	}, "  load of %v sees its context end", l.keys)
 }
 
 func (in *instance) newVersion(key string, tags []string) *version {
