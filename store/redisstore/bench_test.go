@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	silence "github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 )
@@ -23,7 +24,7 @@ func measure(b *testing.B, op func(ctx context.Context, n int64) error) {
 	for _, callers := range []int{1, 64} {
 		b.Run(fmt.Sprintf("callers=%d", callers), func(b *testing.B) {
 			b.ReportAllocs()
-			ctx, last := within(b, time.Minute), next.Load()+int64(b.N)
+			ctx, last := likeACaches(within(b, time.Minute)), next.Load()+int64(b.N)
 			var group sync.WaitGroup
 			for range callers {
 				group.Go(func() {
@@ -38,6 +39,11 @@ func measure(b *testing.B, op func(ctx context.Context, n int64) error) {
 			group.Wait()
 		})
 	}
+}
+
+// likeACaches returns a context such as a cache gives to calls that are in time.
+func likeACaches(ctx context.Context) context.Context {
+	return &silence.Context{Context: ctx, Silence: time.Minute, Overdue: make(chan struct{})}
 }
 
 // BenchmarkPlainGet is what BenchmarkHit is compared with.

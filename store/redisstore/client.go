@@ -23,6 +23,11 @@ type loneClient interface {
 	Options() *redis.Options
 }
 
+// viewer is what a type that embeds a [redis.Client] has of it.
+type viewer interface {
+	WithTimeout(timeout time.Duration) *redis.Client
+}
+
 // adopt fits the store to the kind of client that it was given.
 func (s *Store) adopt(client redis.UniversalClient) error {
 	s.client, s.pipe.client = client, client
@@ -34,16 +39,43 @@ func (s *Store) adopt(client redis.UniversalClient) error {
 		return errRing
 	case loneClient:
 		s.database = c.Options().DB
-		s.pipe.caches = c.Options().ClientSideCacheConfig != nil || c.Options().ClientSideCache != nil
-		s.pipe.client, s.pipe.punctual = withDeadlines(client, 0)
+		s.pipe.adoptLone(client, c.Options())
 	case clusterClient:
-		s.cluster, s.clocks.cluster, s.pipe.cluster = c, c, true
-		s.pipe.caches = c.Options().ClientSideCacheConfig != nil
-		s.readsReplicas = c.Options().ReadOnly
+		s.cluster, s.clocks.cluster = c, c
+		s.pipe.adoptCluster(c)
 	default:
 		return fmt.Errorf("cannot use a client of type %T: pass a *redis.Client or a *redis.ClusterClient", client)
 	}
 	return nil
+}
+
+func (p *pipe) adoptLone(client redis.UniversalClient, o *redis.Options) {
+	p.caches, p.poolSize = o.ClientSideCacheConfig != nil || o.ClientSideCache != nil, o.PoolSize
+	p.client, p.honoursDeadlines = withDeadlines(client, 0)
+	view := p.client
+	// A type that embeds a client may have changed its methods, so it carries all it can.
+	if embedder, ok := client.(viewer); ok && !p.honoursDeadlines && o.ReadTimeout >= 0 && o.WriteTimeout >= 0 {
+		view, _ = withDeadlines(embedder.WithTimeout(0), 0)
+		p.timeout = shortest(o.ReadTimeout, o.WriteTimeout)
+	}
+	p.main = newServer(p, view, p.vitals.of(""))
+}
+
+func (p *pipe) adoptCluster(cluster clusterClient) {
+	o := cluster.Options()
+	p.cluster, p.readsReplicas = cluster, o.ReadOnly
+	p.caches, p.poolSize = o.ClientSideCacheConfig != nil, o.PoolSize
+	p.timeout = shortest(o.ReadTimeout, o.WriteTimeout)
+	p.keysApart.Store(true)
+	p.main = newServer(p, nil, new(vitals))
+}
+
+// shortest returns the shorter of two timeouts, or zero if neither is one.
+func shortest(a, b time.Duration) time.Duration {
+	if a <= 0 || b <= 0 {
+		return max(a, b, 0)
+	}
+	return min(a, b)
 }
 
 // withDeadlines returns a view of the client, sharing its connections, that
@@ -60,36 +92,8 @@ func withDeadlines(client redis.UniversalClient, timeout time.Duration) (redis.U
 		return client, false
 	}
 	view.Options().ContextTimeoutEnabled = true
+	view.AddHook(progressHook{})
 	return view, true
-}
-
-// maxErrands bounds the goroutines that errands leave on a frozen server.
-const maxErrands = 8
-
-// errand runs work that cannot go through the pipe, and returns by the
-// context's end even if the work does not. The limit has room for maxErrands.
-func errand[T any](ctx context.Context, limit chan struct{}, work func() (T, error)) (T, error) {
-	var (
-		zero, result T
-		err          error
-	)
-	select {
-	case limit <- struct{}{}:
-	case <-ctx.Done():
-		return zero, ctx.Err()
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		defer func() { <-limit }()
-		result, err = work()
-	}()
-	select {
-	case <-done:
-		return result, err
-	case <-ctx.Done():
-		return zero, ctx.Err()
-	}
 }
 
 // suspectFailover forgets what would be wrong if a server had been replaced. A
@@ -99,14 +103,4 @@ func (s *Store) suspectFailover() {
 	if s.cluster != nil && !s.closed.Load() {
 		s.cluster.ReloadState(context.Background()) // returns at once
 	}
-}
-
-// learnSlots has a Cluster client load its slots. From then on it answers
-// MasterForKey from memory, and reloads in the background.
-func (s *Store) learnSlots(ctx context.Context) error {
-	_, err := errand(ctx, s.errands, func() (*redis.Client, error) { return s.cluster.MasterForKey(ctx, s.prefix) })
-	if err == nil {
-		s.knowsSlots.Store(true)
-	}
-	return err
 }

@@ -107,6 +107,11 @@ func (c *clocks) ask(ctx context.Context, key string) *redis.StringSliceCmd {
 	if c.cluster == nil {
 		return redis.NewStringSliceCmd(ctx, "time")
 	}
+	return timeScript(ctx, key)
+}
+
+// timeScript asks for the time with a script, which has a key to be routed by.
+func timeScript(ctx context.Context, key string) *redis.StringSliceCmd {
 	return redis.NewStringSliceCmd(ctx, "eval", timeSource, "1", key)
 }
 

@@ -81,6 +81,7 @@ func primaries(ctx context.Context, cluster clusterClient) ([]primary, error) {
 	if err != nil {
 		return nil, err
 	}
+	noteProgress(ctx) // that asked for the slots
 
 	// A primary that died is listed as one long after its replica took over.
 	witness, err := cluster.MasterForKey(ctx, "")

@@ -154,7 +154,8 @@ func TestALeaseDoesNotRewriteLargeValues(t *testing.T) {
 	} {
 		_, err := h.Apply(t.Context(), store.Batch{Cache: cache, From: strings.Repeat("h", 255), Steps: []store.Step{step}})
 		must(t, err)
-		if !reflect.DeepEqual(h.read("k").Values, before) {
+		// A new store reads with MGET, however slow the last read was.
+		if !reflect.DeepEqual(open(t, "redis://"+client.Options().Addr).read("k").Values, before) {
 			t.Fatalf("op %d changed the values", step.Op)
 		}
 	}

@@ -119,7 +119,7 @@ func TestALongFreezeCostsBoundedGoroutines(t *testing.T) {
 
 func TestStuckConnectionsDoNotHoldUpOtherCalls(t *testing.T) {
 	t.Parallel()
-	client := testserver.Redis(t).Client()
+	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(t).Addr, PoolSize: 20})
 	stuck, release := make(chan struct{}), make(chan struct{})
 	client.AddHook(hook(func(cmd redis.Cmder) error {
 		if strings.Contains(cmd.String(), "stuck") {

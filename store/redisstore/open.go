@@ -25,11 +25,12 @@ import (
 // The parameters sentinel_username and sentinel_password are for the Sentinels
 // themselves. Other parameters are those of [redis.ParseURL].
 func Open(url string, options ...Option) (*Store, error) {
-	client, err := openClient(url)
+	v := new(vitalsByAddress)
+	client, err := openClient(url, v)
 	if err != nil {
 		return nil, fmt.Errorf("herdless: redis URL: %w", err)
 	}
-	s := New(client, options...)
+	s := newStore(client, v, options)
 	s.owned = true
 	if s.unusable != nil {
 		return nil, errors.Join(fmt.Errorf("herdless: redis: %w", s.unusable), s.Close())
@@ -45,25 +46,26 @@ const (
 	openRetries  = 1
 	openDialTime = 5 * time.Second
 
+	openPool         = 64 // room for every lane; connections are made as they are needed
 	openPipelinePool = -1 // none, so a first herd finds the probes' connection ready
 )
 
-func openClient(url string) (redis.UniversalClient, error) {
+func openClient(url string, v *vitalsByAddress) (redis.UniversalClient, error) {
 	a, err := parseAddress(url)
 	if err != nil {
 		return nil, err
 	}
 	switch a.topology {
 	case "sentinel":
-		return openSentinel(a)
+		return openSentinel(a, v)
 	case "cluster":
-		return openCluster(a)
+		return openCluster(a, v)
 	default:
-		return openLone(a)
+		return openLone(a, v)
 	}
 }
 
-func openLone(a address) (redis.UniversalClient, error) {
+func openLone(a address, v *vitalsByAddress) (redis.UniversalClient, error) {
 	o, err := redis.ParseURL(a.plainURL())
 	if err != nil {
 		return nil, a.hideSecrets(err)
@@ -71,13 +73,13 @@ func openLone(a address) (redis.UniversalClient, error) {
 	o.Username, o.Password = a.username, a.password
 	o.Protocol, o.MaxRetries = cmp.Or(o.Protocol, openProtocol), cmp.Or(o.MaxRetries, openRetries)
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
-	o.PipelinePoolSize = cmp.Or(o.PipelinePoolSize, openPipelinePool)
-	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
+	o.PoolSize, o.PipelinePoolSize = cmp.Or(o.PoolSize, openPool), cmp.Or(o.PipelinePoolSize, openPipelinePool)
+	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout, v.lone)
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return redis.NewClient(o), nil
 }
 
-func openSentinel(a address) (redis.UniversalClient, error) {
+func openSentinel(a address, v *vitalsByAddress) (redis.UniversalClient, error) {
 	o, err := redis.ParseFailoverURL(a.plainURL())
 	if err != nil {
 		return nil, a.hideSecrets(err)
@@ -90,13 +92,13 @@ func openSentinel(a address) (redis.UniversalClient, error) {
 	o.SentinelUsername, o.SentinelPassword = a.sentinelUsername, a.sentinelPassword
 	o.Protocol, o.MaxRetries = cmp.Or(o.Protocol, openProtocol), cmp.Or(o.MaxRetries, openRetries)
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
-	o.PipelinePoolSize = cmp.Or(o.PipelinePoolSize, openPipelinePool)
+	o.PoolSize, o.PipelinePoolSize = cmp.Or(o.PoolSize, openPool), cmp.Or(o.PipelinePoolSize, openPipelinePool)
 	o.DialerRetries = cmp.Or(o.DialerRetries, 1)
-	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
+	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout, v.lone)
 	return redis.NewFailoverClient(o), nil
 }
 
-func openCluster(a address) (redis.UniversalClient, error) {
+func openCluster(a address, v *vitalsByAddress) (redis.UniversalClient, error) {
 	o, err := redis.ParseClusterURL(a.plainURL())
 	if err != nil {
 		return nil, a.hideSecrets(err)
@@ -105,23 +107,25 @@ func openCluster(a address) (redis.UniversalClient, error) {
 	o.Username, o.Password = a.username, a.password
 	o.Protocol = cmp.Or(o.Protocol, openProtocol)
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
-	o.PipelinePoolSize = cmp.Or(o.PipelinePoolSize, openPipelinePool)
-	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout)
+	o.PoolSize, o.PipelinePoolSize = cmp.Or(o.PoolSize, openPool), cmp.Or(o.PipelinePoolSize, openPipelinePool)
+	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout, v.of)
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return redis.NewClusterClient(o), nil
 }
 
+type dialer = func(ctx context.Context, network, addr string) (net.Conn, error)
+
 // quietDialer reports a failed dial at the connection's first use. A dial that
 // fails outright go-redis repeats for longer than a call lasts, which hides the
 // cause, and then writes to its global logger.
-func quietDialer(config *tls.Config, timeout time.Duration) func(context.Context, string, string) (net.Conn, error) {
+func quietDialer(config *tls.Config, timeout time.Duration, vitalsOf func(addr string) *vitals) dialer {
 	dial := redis.NewDialer(&redis.Options{TLSConfig: config, DialTimeout: cmp.Or(timeout, openDialTime)})
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := dial(ctx, network, addr)
 		if err != nil {
 			return failedConn{err}, nil
 		}
-		return conn, nil
+		return watch(conn, vitalsOf(addr)), nil
 	}
 }
 

@@ -3,16 +3,22 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/internal/support/deadline"
 	"github.com/herdless/herdless/store"
 )
 
-// Read implements [store.Store]. It takes one round trip, with plain commands.
+var errBadHints = errors.New("Query.Known must be nil or as long as Query.Keys")
+
+// Read implements [store.Store]. It uses plain commands, and takes one round trip
+// unless a peek at a large record shows that more of it is needed.
 func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
 	snapshots, err := s.read(ctx, q)
 	return snapshots, s.explain(ctx, err)
@@ -30,20 +36,60 @@ func (s *Store) read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 	if err := s.usable(ctx); err != nil || len(q.Keys) == 0 {
 		return nil, err
 	}
+	if q.Known != nil && len(q.Known) != len(q.Keys) {
+		return nil, errBadHints
+	}
+	if s.peeking() || slices.ContainsFunc(q.Known, func(id store.Token) bool { return id != 0 }) {
+		return s.readByPeeks(ctx, q)
+	}
 	c := &call{keys: make([]string, len(q.Keys))}
-	readings := make([]reading, 0, 1)
-	readingOf := make([]int, len(q.Keys))
-	sent := time.Now()
 	for i, key := range q.Keys {
 		c.keys[i] = s.key(q.Cache, key)
-		clock := s.clocks.of(ctx, c.keys[i])
+	}
+	snapshots, err := s.readWhole(ctx, c)
+	if err != nil && s.pipe.timeout > 0 && errors.Is(err, os.ErrDeadlineExceeded) && !deadline.Passed(ctx) {
+		s.noteSlowValues() // the client's own timeout cut it short, which the lane for large values avoids
+		return s.readByPeeks(ctx, q)
+	}
+	return snapshots, err
+}
+
+// readWhole reads the records of a call's keys.
+func (s *Store) readWhole(ctx context.Context, c *call) ([]store.Snapshot, error) {
+	began := time.Now()
+	snapshots, err := s.dated(ctx, c, c.keys)
+	if err != nil {
+		if patience.Of(ctx) != nil && deadline.Passed(ctx) { // the server showed life throughout
+			s.noteSlowValues()
+		}
+		return nil, err
+	}
+	largest := 0
+	for i, raw := range c.values {
+		text, _ := raw.(string) // a missing key is nil
+		snapshots[i].Record, largest = decodeRecord(text).At(snapshots[i].Now), max(largest, len(text))
+	}
+	if largest >= largeValue && time.Since(began) >= slowRead {
+		s.noteSlowValues()
+	}
+	return snapshots, nil
+}
+
+// dated makes a call that reads the keys, and returns snapshots that hold only
+// the time on each key's server.
+func (s *Store) dated(ctx context.Context, c *call, keys []string) ([]store.Snapshot, error) {
+	readings := make([]reading, 0, 1)
+	readingOf := make([]int, len(keys))
+	sent := time.Now()
+	for i, key := range keys {
+		clock := s.clocks.of(ctx, key)
 		readingOf[i] = slices.IndexFunc(readings, func(r reading) bool { return r.clock == clock })
 		if readingOf[i] >= 0 {
 			continue
 		}
 		r := reading{clock: clock, estimate: clock.estimate()}
-		if !r.estimate.good(sent) || s.readsReplicas {
-			r.ask = s.clocks.ask(ctx, c.keys[i])
+		if !r.estimate.good(sent) || s.pipe.readsReplicas {
+			r.ask = s.clocks.ask(ctx, key)
 			c.cmds = append(c.cmds, r.ask)
 		}
 		readingOf[i], readings = len(readings), append(readings, r)
@@ -58,12 +104,9 @@ func (s *Store) read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 			return nil, err
 		}
 	}
-
-	snapshots := make([]store.Snapshot, len(q.Keys))
-	for i, raw := range c.values {
-		text, _ := raw.(string) // a missing key is nil
-		now := readings[readingOf[i]].now
-		snapshots[i] = store.Snapshot{Record: decodeRecord(text).At(now), Now: now}
+	snapshots := make([]store.Snapshot, len(keys))
+	for i := range snapshots {
+		snapshots[i].Now = readings[readingOf[i]].now
 	}
 	return snapshots, nil
 }

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"encoding/binary"
+	"math"
 	"time"
 	"unsafe"
 
@@ -23,29 +24,60 @@ const recordMagic = "HDL\x01"
 // decodeRecord returns the zero Record for anything that is not a record.
 // The values' data share raw's memory.
 func decodeRecord(raw string) store.Record {
-	in := reader{rest: raw}
-	if in.take(len(recordMagic)) != recordMagic || in.number(4) != uint64(len(raw)) {
+	l, valid := decodeHead(raw)
+	if !valid || l.size != len(raw) {
 		return store.Record{}
 	}
-	r := store.Record{Lease: in.lease(), Mark: in.mark(), Announced: in.time()}
+	return l.fill(raw, 0)
+}
+
+// recordLayout is what the head of a record says.
+type recordLayout struct {
+	record store.Record // without its values' data
+	size   int
+	places [store.MaxValues]place // of that data
+}
+
+type place struct {
+	id             store.Token
+	offset, length int
+}
+
+// decodeHead reports false unless start holds the whole head of a record.
+func decodeHead(start string) (l recordLayout, valid bool) {
+	in := reader{rest: start}
+	magic, size := in.take(len(recordMagic)), in.number(4)
+	if magic != recordMagic || size > math.MaxInt32 {
+		return recordLayout{}, false
+	}
+	l.size, l.record = int(size), store.Record{Lease: in.lease(), Mark: in.mark(), Announced: in.time()}
 	n := in.number(1)
 	if n > store.MaxValues {
-		return store.Record{}
+		return recordLayout{}, false
 	}
-	r.Lease.Holder = in.text()
-	for range n {
+	l.record.Lease.Holder = in.text()
+	for i := range n {
 		v := store.Value{ID: in.token(), Expires: in.time(), Until: in.time()}
 		offset, length := in.number(4), in.number(4)
-		if offset+length > uint64(len(raw)) {
-			return store.Record{}
+		if offset+length > size {
+			return recordLayout{}, false
 		}
-		v.Slot, v.Data = in.text(), readOnlyBytes(raw[offset:offset+length])
-		r.Values = append(r.Values, v)
+		v.Slot, l.places[i] = in.text(), place{v.ID, int(offset), int(length)}
+		l.record.Values = append(l.record.Values, v)
 	}
-	if in.short {
-		return store.Record{}
+	return l, !in.short
+}
+
+// fill returns the record, with the data of those values that lie within part.
+// The part begins at the offset from.
+func (l *recordLayout) fill(part string, from int) store.Record {
+	for i := range l.record.Values {
+		start := l.places[i].offset - from
+		if end := start + l.places[i].length; start >= 0 && end <= len(part) {
+			l.record.Values[i].Data = readOnlyBytes(part[start:end])
+		}
 	}
-	return r
+	return l.record
 }
 
 // readOnlyBytes saves a copy of each value read. A store's callers do not

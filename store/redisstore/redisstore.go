@@ -17,6 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/support/deadline"
 	"github.com/herdless/herdless/store"
 )
@@ -44,26 +45,24 @@ type Store struct {
 	unusable error // why the client or an option was refused
 	database int
 
-	cluster clusterClient // nil for a lone server
-	// A Cluster client may be set to read from replicas, which can still hold
-	// an invalidated value. It sends a pipeline with a script to the primaries,
-	// so every read then asks for the time, which is a script.
-	readsReplicas bool
-	knowsSlots    atomic.Bool
+	cluster    clusterClient // nil for a lone server
+	knowsSlots atomic.Bool
 
-	pipe     pipe
-	errands  chan struct{}
-	clocks   clocks
-	markers  markers
-	listener listener
-	warned   atomic.Pointer[time.Time] // when the fleet was last told that we are mute
-	closed   atomic.Bool
+	pipe      pipe
+	detached  chan struct{}             // has an element for each detached call
+	slowSince atomic.Pointer[time.Time] // when a large value was last slow to arrive
+	clocks    clocks
+	markers   markers
+	listener  listener
+	warned    atomic.Pointer[time.Time] // when the fleet was last told that we are mute
+	closed    atomic.Bool
 }
 
 var (
 	_ store.Store       = (*Store)(nil)
 	_ store.Notifier    = (*Store)(nil)
 	_ store.LeaseLister = (*Store)(nil)
+	_ patience.Store    = (*Store)(nil)
 )
 
 // Option is a setting for [New] or [Open].
@@ -87,7 +86,12 @@ func WithMaxValueSize(bytes int) Option {
 // With any other client, such as a [redis.Ring], or with a bad option,
 // herdless.New refuses the store and says why.
 func New(client redis.UniversalClient, options ...Option) *Store {
-	s := &Store{prefix: defaultPrefix, maxValueSize: defaultMaxValueSize, errands: make(chan struct{}, maxErrands)}
+	return newStore(client, new(vitalsByAddress), options)
+}
+
+func newStore(client redis.UniversalClient, v *vitalsByAddress, options []Option) *Store {
+	s := &Store{prefix: defaultPrefix, maxValueSize: defaultMaxValueSize, detached: make(chan struct{}, maxDetached)}
+	s.pipe.vitals = v
 	s.listener.store = s
 	for _, set := range options {
 		set(s)
@@ -102,11 +106,15 @@ func New(client redis.UniversalClient, options ...Option) *Store {
 // Validate reports a client or an option that [New] could not use, with which
 // every call fails. It does not contact the server.
 func (s *Store) Validate() error {
-	if s == nil || s.errands == nil {
+	if s == nil || s.detached == nil {
 		return errNotMade
 	}
 	return s.unusable
 }
+
+// HeedsSilence tells a cache that the store can tell a slow server from a dead
+// one. Applications have no use for it.
+func (*Store) HeedsSilence(patience.Marker) {}
 
 // Close ends the store's subscriptions, and makes later calls fail. It closes
 // the client only if [Open] made it. Close the caches first.

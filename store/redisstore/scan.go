@@ -6,9 +6,11 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/store"
 )
 
@@ -61,7 +63,8 @@ func (s *Store) Leases(ctx context.Context, cache string) ([]store.KeyLease, err
 	listed := map[string]bool{} // a scan can return a key twice
 	for p := (page{}); !p.last; {
 		var err error
-		if p, err = s.scan(ctx, scanUnchecked, cache, p.next); err != nil {
+		p, err = s.scan(ctx, scanUnchecked, cache, p.next)
+		if err != nil {
 			return nil, s.explain(ctx, err)
 		}
 		snapshots, err := s.Read(ctx, store.Query{Cache: cache, Keys: p.keys})
@@ -105,7 +108,11 @@ func (s *Store) scan(ctx context.Context, scanServer scanFunc, cache string, fro
 		return page{}, err
 	}
 	prefix := s.key(cache, "")
-	return errand(ctx, s.errands, func() (page, error) {
+	var server patience.Watched // on a Cluster, the scan's own round trips are its signs of life
+	if s.cluster == nil {
+		server = &call{keys: []string{prefix}, ctx: ctx, lane: &s.pipe.main.lanes[steps][small], began: time.Now()}
+	}
+	return detachedCall(ctx, s, server, func(ctx context.Context) (page, error) {
 		if s.cluster != nil {
 			return scanCluster(ctx, s.cluster, scanServer, prefix, from)
 		}

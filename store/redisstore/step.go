@@ -34,6 +34,7 @@ func (s *Store) apply(ctx context.Context, b store.Batch, channel string) ([]sto
 	}
 	keys := make([]string, len(b.Steps))
 	cmds := make([]redis.Cmder, len(b.Steps))
+	bytes := 0
 	for i, step := range b.Steps {
 		if len(b.From) > maxText || len(step.Value.Slot) > maxText {
 			return nil, errLongName
@@ -43,9 +44,10 @@ func (s *Store) apply(ctx context.Context, b store.Batch, channel string) ([]sto
 		}
 		keys[i] = s.key(b.Cache, step.Key)
 		cmds[i] = stepCommand(ctx, keys[i], step, b.From, channel)
+		bytes += len(step.Value.Data)
 	}
 	sent := time.Now()
-	if err := s.runSteps(ctx, cmds); err != nil {
+	if err := s.runSteps(ctx, cmds, bytes); err != nil {
 		return nil, err
 	}
 	received := time.Now()
@@ -75,8 +77,8 @@ func (s *Store) tooLarge(step store.Step) bool {
 
 // runSteps runs calls of the script, and repeats with its source those that a
 // server did not know. It replaces those in cmds.
-func (s *Store) runSteps(ctx context.Context, cmds []redis.Cmder) error {
-	if err := s.pipe.do(ctx, &call{cmds: cmds}); err != nil {
+func (s *Store) runSteps(ctx context.Context, cmds []redis.Cmder, bytes int) error {
+	if err := s.pipe.do(ctx, &call{cmds: cmds, bytes: bytes}); err != nil {
 		return err
 	}
 	var again []redis.Cmder
@@ -87,7 +89,7 @@ func (s *Store) runSteps(ctx context.Context, cmds []redis.Cmder) error {
 		}
 	}
 	if len(again) > 0 {
-		if err := s.pipe.do(ctx, &call{cmds: again}); err != nil {
+		if err := s.pipe.do(ctx, &call{cmds: again, bytes: bytes}); err != nil {
 			return err
 		}
 	}

@@ -37,6 +37,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store) {
 
 		{"Slots", slots},
 		{"ValueSizes", valueSizes},
+		{"Hints", hints},
 		{"OddKeys", oddKeys},
 		{"CachesAreApart", cachesAreApart},
 		{"LargeBatch", largeBatch},

@@ -61,7 +61,11 @@ func TestFleetAtScale(t *testing.T) {
 
 func runAll(t *testing.T, b backend, tests []func(*testing.T, backend)) {
 	for _, test := range tests {
-		name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
-		t.Run(name[strings.LastIndexByte(name, '.')+1:], func(t *testing.T) { test(t, b) })
+		t.Run(nameOf(test), func(t *testing.T) { test(t, b) })
 	}
+}
+
+func nameOf[T any](test func(*testing.T, T)) string {
+	name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
+	return name[strings.LastIndexByte(name, '.')+1:]
 }

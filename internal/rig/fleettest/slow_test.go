@@ -1,0 +1,254 @@
+package fleettest
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/testserver"
+)
+
+// fullSize runs these tests with the default timeouts and many times the load.
+// That needs an idle machine, and no race detector.
+var fullSize = os.Getenv("HERDLESS_FULL_SIZE") != ""
+
+func sized[T any](quick, full T) T {
+	if fullSize {
+		return full
+	}
+	return quick
+}
+
+// relayedStore is a store that can be put behind a slow link.
+type relayedStore struct {
+	start func(testing.TB) *testserver.Server
+	// hangUp drops the subscriptions. It is nil for a store that has none.
+	hangUp func(*testing.T, *testserver.Server)
+	tests  []func(*testing.T, slowLink)
+}
+
+var relayedStores = map[string]relayedStore{
+	"redis": {
+		start: func(tb testing.TB) *testserver.Server { return testserver.Redis(tb) },
+		hangUp: func(t *testing.T, s *testserver.Server) {
+			must(t, s.Client().Do(t.Context(), "client", "kill", "type", "pubsub").Err())
+		},
+		tests: []func(*testing.T, slowLink){
+			largeColdValueLoadsOnce, checksMoveNoValues, invalidationFollowsASlowValue, wideBatchIsShared,
+			fleetWarmsOnceOverALink, coldHerdsBesideABusyServer, distantServerLoadsOnce,
+		},
+	},
+}
+
+// slowLink is a server of its own for one test, and the relay in front of it.
+type slowLink struct {
+	relayedStore
+	server *testserver.Server
+	relay  *testserver.Proxy
+}
+
+func TestSlowStore(t *testing.T) {
+	for name, s := range relayedStores {
+		for _, test := range s.tests {
+			t.Run(name+"/"+nameOf(test), func(t *testing.T) {
+				server := s.start(t)
+				test(t, slowLink{s, server, testserver.NewProxy(t, server)})
+			})
+		}
+	}
+}
+
+// storeTimeout is long in quick runs, so that a busy machine is not taken for
+// silence. Their links are slower to match.
+var storeTimeout = sized(time.Second, defaultStoreTimeout)
+
+func slowConfig(o *origin) config {
+	cfg := newConfig(o)
+	cfg.StoreTimeout, cfg.MaxStoreWait, cfg.LeaseTTL = storeTimeout, sized(patience, 0), sized(patience, 0)
+	return cfg
+}
+
+// padded has the loader add to each value until it is about size bytes.
+func padded(cfg config, size int) config {
+	load, padding := cfg.Load, strings.Repeat(" ", size)
+	cfg.Load = func(ctx context.Context, key string) (string, error) {
+		value, err := load(ctx, key)
+		return value + padding, err
+	}
+	return cfg
+}
+
+func (l slowLink) fleet(t *testing.T, n int, cfg config) []*cache {
+	t.Helper()
+	caches := backend{url: l.relay.URL()}.fleet(t, n, cfg)
+	t.Cleanup(func() { l.relay.SetNetwork(testserver.Network{}) }) // for a quick Close
+	return caches
+}
+
+// onEach runs do on all caches at once.
+func onEach(t *testing.T, caches []*cache, do func(*cache) error) {
+	t.Helper()
+	var all sync.WaitGroup
+	for _, c := range caches {
+		all.Go(func() {
+			if err := do(c); err != nil {
+				t.Errorf("%.200s", err.Error())
+			}
+		})
+	}
+	all.Wait()
+}
+
+func getting(t *testing.T, keys ...string) func(*cache) error {
+	return func(c *cache) error {
+		for _, key := range keys {
+			if _, err := c.Get(t.Context(), key); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// wantLoads checks the loads for each key, and that no breaker is open.
+func wantLoads(t *testing.T, o *origin, caches []*cache, atMost float64) {
+	t.Helper()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	loads, failed := 0, uint64(0)
+	for _, n := range o.perKey {
+		loads += n
+	}
+	for _, c := range caches {
+		equal(t, "store down", c.Stats().StoreDown, false)
+		failed += c.Stats().StoreErrors
+	}
+	t.Logf("%d instances, %d keys: %d loads, %d store errors", len(caches), len(o.perKey), loads, failed)
+	if float64(loads) > atMost*float64(len(o.perKey)) {
+		t.Errorf("want at most %v loads for each key", atMost)
+	}
+}
+
+func largeColdValueLoadsOnce(t *testing.T, l slowLink) {
+	l.relay.SetNetwork(testserver.Network{Bandwidth: sized(20*testserver.Megabit, testserver.Gigabit)})
+	type herdOf struct{ instances, bytes int }
+	for _, h := range sized([]herdOf{{10, 500_000}}, []herdOf{{10, 4_000_000}, {30, 2_000_000}}) {
+		o := taking(50 * ms)
+		caches := l.fleet(t, h.instances, padded(slowConfig(o), h.bytes))
+		onEach(t, caches, getting(t, "k"))
+		wantLoads(t, o, caches, 1)
+	}
+}
+
+func checksMoveNoValues(t *testing.T, l slowLink) {
+	o, keys, size := &origin{}, numbered("k", sized(10, 200)), sized(200_000, 500_000)
+	cfg := padded(slowConfig(o), size)
+	cfg.LocalTTL = time.Second
+	caches := l.fleet(t, sized(4, 10), cfg)
+	onEach(t, caches, getting(t, keys...))
+	l.relay.SetNetwork(testserver.Network{Bandwidth: testserver.Gigabit})
+
+	check := func(why string) {
+		_, before := l.relay.Bytes()
+		for began := time.Now(); time.Since(began) < cfg.LocalTTL*3/2; time.Sleep(cfg.LocalTTL / 4) {
+			onEach(t, caches, getting(t, keys...))
+		}
+		_, after := l.relay.Bytes()
+		held := len(caches) * len(keys) * size
+		t.Logf("%s: checks of %d bytes moved %d", why, held, after-before)
+		if moved := after - before; moved == 0 || moved > held/20 {
+			t.Errorf("%s: want some bytes, but at most a twentieth of the values", why)
+		}
+	}
+	check("LocalTTL passed")
+	if l.hangUp != nil {
+		l.hangUp(t, l.server)
+		check("subscriptions dropped")
+	}
+	wantLoads(t, o, caches, 1)
+}
+
+func invalidationFollowsASlowValue(t *testing.T, l slowLink) {
+	l.relay.SetNetwork(testserver.Network{Bandwidth: sized(6, 100) * testserver.Megabit})
+	o := &origin{}
+	caches := l.fleet(t, 2, padded(slowConfig(o), sized(900_000, 6<<20)))
+	for _, c := range caches {
+		equal(t, "value", strings.TrimSpace(get(t, c, "k")), "k#1")
+	}
+	wantLoads(t, o, caches, 1)
+	must(t, caches[1].Invalidate(t.Context(), "k"))
+	l.relay.SetNetwork(testserver.Network{})
+	eventually(t, "the other instance has the new value", func() bool { return strings.TrimSpace(get(t, caches[0], "k")) == "k#2" })
+}
+
+func wideBatchIsShared(t *testing.T, l slowLink) {
+	for _, n := range sized([]int{5_000}, []int{10_000, 100_000}) {
+		o, keys := &origin{}, numbered("k", n)
+		cfg := slowConfig(o)
+		cfg.LoadMany = o.loadMany
+		caches := l.fleet(t, 2, cfg)
+		for _, c := range caches {
+			values, err := c.GetMany(t.Context(), keys)
+			must(t, err)
+			equal(t, "values", len(values), n)
+		}
+		wantLoads(t, o, caches, 1)
+	}
+}
+
+func fleetWarmsOnceOverALink(t *testing.T, l slowLink) {
+	l.relay.SetNetwork(testserver.Network{Bandwidth: testserver.Gigabit})
+	o, keys := taking(5*ms), numbered("k", sized(1_000, 50_000))
+	cfg := slowConfig(o)
+	cfg.LoadMany = o.loadMany
+	caches := l.fleet(t, sized(5, 30), cfg)
+	onEach(t, caches, func(c *cache) error {
+		result, err := c.Warm(t.Context(), slices.Values(keys), herdless.WarmOptions{})
+		equal(t, "keys that failed", result.Failed, 0)
+		return err
+	})
+	wantLoads(t, o, caches, 1.05)
+}
+
+func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
+	o, keys := taking(20*ms), numbered("k", sized(100, 500))
+	caches := l.fleet(t, sized(5, 30), slowConfig(o))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		var callers sync.WaitGroup
+		for _, key := range keys {
+			callers.Go(func() { onEach(t, caches, getting(t, key)) })
+		}
+		callers.Wait()
+	}()
+	// The server runs for a fifth of the time, as under a container's CPU limit.
+	for busy := true; busy; {
+		l.server.Freeze()
+		time.Sleep(80 * ms)
+		l.server.Thaw()
+		select {
+		case <-done:
+			busy = false
+		case <-time.After(20 * ms):
+		}
+	}
+	wantLoads(t, o, caches, 1.05)
+}
+
+func distantServerLoadsOnce(t *testing.T, l slowLink) {
+	l.relay.SetNetwork(testserver.Network{Delay: sized(260*ms, 75*ms)}) // two round trips outlast StoreTimeout
+	o := taking(50 * ms)
+	caches := l.fleet(t, 10, slowConfig(o))
+	var callers sync.WaitGroup
+	for _, key := range numbered("k", sized(3, 50)) {
+		callers.Go(func() { onEach(t, caches, getting(t, key)) })
+	}
+	callers.Wait()
+	wantLoads(t, o, caches, 1)
+}
