@@ -37,13 +37,15 @@ func (f *fleet) checkAbsence(c *call, a answer) {
 	broken := &violation{"answer", "no load had found it absent"}
 	for _, v := range f.versionsFor(c.on, a.key) {
 		if v.kind == absent && v.load.end.before(c.end) {
-			if broken = f.forbids(c, a, v); broken == nil {
+			broken = f.forbids(c, a, v)
+			if broken == nil {
 				return
 			}
 		}
 	}
 	if f.omits(c, a.key, 0) {
-		if broken = f.forbidsDenial(c, a.key); broken == nil {
+		broken = f.forbidsDenial(c, a.key)
+		if broken == nil {
 			return
 		}
 	}
@@ -89,6 +91,9 @@ func (f *fleet) removed(w *write, c *call, a answer, v *version) bool {
 	if w.method != "Expire" || v.load != nil && w.end.before(v.load.end) {
 		return true
 	}
+	if f.revived(v, w, c) {
+		return false // P6 bounds it still
+	}
 	// It may have been stored in time to be expired, and so to be served stale.
 	if w.on != c.on && !c.on.strict && c.on.troubled(w.begin.at, c.end.at) {
 		return a.hasEntry && !a.stale
@@ -127,7 +132,7 @@ func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
 // tooOld is P6: it says what is wrong with a version's age, if anything.
 func (f *fleet) tooOld(c *call, a answer, v *version) string {
 	unseen := f.unseenSteps(c.on, v.making().begin.at-f.tripTime(), c.end.at)
-	if a.hasEntry && a.age+tick+unseen < c.begin.at-v.loaded {
+	if a.hasEntry && a.age+tick+unseen+f.stepError(v.making().begin.at-f.tripTime(), c.end.at) < c.begin.at-v.loaded {
 		return fmt.Sprintf("is older than it says, being from %v", v.loaded)
 	}
 	// Waiters accept the load that they waited for, which lasts to its commit.

@@ -101,7 +101,8 @@ func (f *fleet) surelyShared(v *version) bool {
 		if !other.local || !other.load.finished() {
 			return false
 		}
-		if blamed[other.on] = true; len(blamed) == sharedAfter {
+		blamed[other.on] = true
+		if len(blamed) == sharedAfter {
 			return f.undisturbed(v.key, other.load.asked()-f.tripTime(), v.load.end.at+f.tripTime())
 		}
 	}

@@ -61,15 +61,20 @@ func (f *fleet) storeLeapt(from, to time.Duration) bool {
 	return slices.ContainsFunc(f.steps, func(s clockStep) bool { return s.on == nil && s.by > 0 && from <= s.at && s.at <= to })
 }
 
-// slightLeaps returns by how much the store's clock went forward between two
-// times, in steps that are too short to be seen.
-func (f *fleet) slightLeaps(from, to time.Duration) (sum time.Duration) {
+// leaps returns by how much the store's clock went forward between two times,
+// in steps of at most a size.
+func (f *fleet) leaps(from, to, size time.Duration) (sum time.Duration) {
 	for _, s := range f.steps {
-		if s.on == nil && 0 < s.by && s.by <= clock.Tolerance && from <= s.at && s.at <= to {
+		if s.on == nil && 0 < s.by && s.by <= size && from <= s.at && s.at <= to {
 			sum += s.by
 		}
 	}
 	return sum
+}
+
+// slightLeaps is leaps for the steps that are too short to be seen.
+func (f *fleet) slightLeaps(from, to time.Duration) time.Duration {
+	return f.leaps(from, to, clock.Tolerance)
 }
 
 // mayAgeEarly reports whether a step can have made a result of these times seem
@@ -94,14 +99,48 @@ func (f *fleet) mayAgeEarly(from, to time.Duration) bool {
 
 // unseenSteps returns by how much the store's clock went back between two times
 // with no way for an instance to know. A long step leaves every earlier date in
-// the future, which any instance can see.
+// the future, which any instance can see, but a leap can hide a part of it.
 func (f *fleet) unseenSteps(in *instance, from, to time.Duration) (sum time.Duration) {
 	for _, s := range f.steps {
-		if s.on == nil && s.by < 0 && s.by > -longStep && from <= s.at && s.at <= to && !f.saw(in, s) {
+		switch {
+		case s.on != nil || s.by > 0 || s.at < from || s.at > to || f.saw(in, s):
+		case s.by > -longStep:
 			sum -= s.by
+		default:
+			sum += f.leaps(in.lastReading(s.at), s.at, longStep-tick)
 		}
 	}
 	return sum
+}
+
+// lastReading returns when the last call began that showed an instance the
+// store's clock before a time. It is never if there was none.
+func (in *instance) lastReading(before time.Duration) time.Duration {
+	for _, r := range slices.Backward(in.readings) {
+		if r.end.at < before {
+			return r.begin.at
+		}
+	}
+	return never.at
+}
+
+// stepError returns how far the measures of the steps back between two times can
+// be out, as the store's clock counts whole ticks. A writer and a reader each take one.
+func (f *fleet) stepError(from, to time.Duration) (sum time.Duration) {
+	for _, s := range f.steps {
+		if s.on == nil && s.by < -clock.Tolerance && from <= s.at && s.at <= to {
+			sum += 2 * tick
+		}
+	}
+	return sum
+}
+
+// revived reports whether an Expire found a version past its TTL, and so left no
+// mark on it, and an unseen step back may then have made it fresh again for a call.
+func (f *fleet) revived(v *version, expire *write, c *call) bool {
+	// A value is dated early by as long as the reply that granted its lease took.
+	early := f.callTime() + f.leaps(v.making().begin.at-f.tripTime(), expire.end.at, longStep)
+	return v.expires()-early <= expire.end.at && f.unseenSteps(c.on, expire.begin.at, c.end.at) > 0
 }
 
 // saw reports whether a step of the store's clock is over the tolerance, and an

@@ -51,10 +51,11 @@ func (f *fleet) newInstance() *instance {
 	case f.Store:
 		cfg.Store = in.wire
 	}
-	var err error
-	if in.cache, err = herdless.New(cfg); err != nil {
+	cache, err := herdless.New(cfg)
+	if err != nil {
 		panic(err)
 	}
+	in.cache = cache
 	return in
 }
 
@@ -176,7 +177,8 @@ func (in *instance) close(patience time.Duration) {
 
 func (in *instance) mustBeOpen(did string) {
 	var closed moment
-	if in.locked(func() { closed = in.closing.end }); closed != never {
+	in.locked(func() { closed = in.closing.end })
+	if closed != never {
 		in.violate("P12", "%v %s after Close returned at %v", in, did, closed)
 	}
 }

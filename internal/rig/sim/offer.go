@@ -66,7 +66,7 @@ func (f *fleet) checkOfferIsPrompt(c *call) {
 		if l == nil || l.on != c.on || len(l.keys) > 1 || !l.runsAt(l.offer.end) || !l.runsAt(c.begin) {
 			continue
 		}
-		due := max(l.offer.end.at, c.begin.at) + 2*f.tripTime()
+		due := max(l.offer.end.at, f.freeToJoin(c, l)) + 2*f.tripTime()
 		if c.end.at <= due || due >= l.over() || !f.undisturbed(v.key, min(l.asked(), c.begin.at)-f.tripTime(), due) {
 			continue
 		}
@@ -74,4 +74,17 @@ func (f *fleet) checkOfferIsPrompt(c *call) {
 			f.violate("Offer", "%v was still waiting at %v, though v%d was on offer", c, due, v.id)
 		}
 	}
+}
+
+// freeToJoin returns when a call was free to wait for a load. If it came first,
+// it may have joined an earlier load of its instance's that was voided later.
+func (f *fleet) freeToJoin(c *call, l *load) time.Duration {
+	free := c.begin.at
+	for _, v := range f.versionsOf(c.keys[0]) {
+		earlier := v.load
+		if earlier != nil && earlier.on == c.on && earlier.begin.before(l.begin) && c.begin.before(l.begin) && earlier.runsAt(c.begin) {
+			free = max(free, earlier.over()+f.tripTime())
+		}
+	}
+	return free
 }

@@ -55,7 +55,10 @@ func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]i
 	var err error
 	if in.dice.percent(30) { // a loader that ignores its context
 		time.Sleep(took)
-	} else if err = in.travel(ctx, took); err != nil {
+	} else {
+		err = in.travel(ctx, took)
+	}
+	if err != nil {
 		in.noteCutShort(l)
 	}
 
@@ -142,7 +145,8 @@ func (in *instance) endLoad(l *load, versions []*version, n int, failure version
 	in.note(in, func(m moment) {
 		l.end = m
 		for i, v := range versions {
-			if v.kind, v.loaded = kinds[i], m.at; v.kind == absent {
+			v.kind, v.loaded = kinds[i], m.at
+			if v.kind == absent {
 				v.life.TTL = max(in.NotFoundTTL, 0)
 			}
 		}

@@ -139,7 +139,8 @@ func newPlan(d *dice) plan {
 	p.Offers, p.Rebuild = pick(d, 0, 0, 60), pick(d, 0, 0, 0, 0, 200*ms, time.Second)
 	p.Releases = []string{"", "2"}[:pick(d, 1, 1, 2)]
 	p.KeyTags, p.KeepsValues, p.Strict = d.percent(30), d.percent(40), pick(d, 0, 0, 0, 50, 100)
-	if p.LocalFailures = pick(d, 0, 0, 50, 100); p.LocalFailures == 100 && p.FailingLoads == 40 {
+	p.LocalFailures = pick(d, 0, 0, 50, 100)
+	if p.LocalFailures == 100 && p.FailingLoads == 40 {
 		p.FailingLoads = 80 // or three instances would seldom fail in a row
 	}
 	return p

@@ -84,7 +84,8 @@ func (r *radio) tune(change int, event store.Event) {
 	r.turn.Lock()
 	defer r.turn.Unlock()
 	was := r.gaps
-	if r.gaps += change; r.receive == nil || was != 0 && r.gaps != 0 {
+	r.gaps += change
+	if r.receive == nil || was != 0 && r.gaps != 0 {
 		return
 	}
 	r.receive(store.Notice{Event: event})

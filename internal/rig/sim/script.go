@@ -56,7 +56,8 @@ func (f *fleet) script(d *dice) (actions []action) {
 	mishap(f.Restarts, 2, func(seat int) func(*instance) {
 		crash, patience := d.percent(50), pick(d, 0, 30*ms, time.Second)
 		return func(*instance) {
-			if old := f.seats[seat].Swap(f.newInstance()); crash {
+			old := f.seats[seat].Swap(f.newInstance())
+			if crash {
 				old.crash()
 			} else {
 				old.close(patience)
@@ -87,7 +88,8 @@ func (f *fleet) planRead(d *dice, key string) func(*instance) {
 		c.maxAge = pick(d, 0, 50*ms, 300*ms)
 	case "GetOrLoad":
 		tags, opts = planOptions(d, key)
-		if c.unprotected = !isCalm(key) && d.percent(f.Unprotected); c.unprotected {
+		c.unprotected = !isCalm(key) && d.percent(f.Unprotected)
+		if c.unprotected {
 			opts = append(opts, herdless.Unprotected())
 		}
 	}
@@ -97,7 +99,8 @@ func (f *fleet) planRead(d *dice, key string) func(*instance) {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
 		if impatient {
-			if c.giveUp = f.now() + patience; cancels {
+			c.giveUp = f.now() + patience
+			if cancels {
 				defer time.AfterFunc(patience, cancel).Stop()
 			} else {
 				ctx, cancel = context.WithTimeout(ctx, patience)
@@ -148,7 +151,8 @@ func (in *instance) ask(ctx context.Context, c *call, tags []string, opts []herd
 		entry, a.err = in.cache.Reload(ctx, a.key, c.maxAge)
 		a.hasEntry = true
 	case "Peek":
-		if entry, a.hasEntry, a.err = in.cache.Peek(ctx, a.key); !a.hasEntry && a.err == nil {
+		entry, a.hasEntry, a.err = in.cache.Peek(ctx, a.key)
+		if !a.hasEntry && a.err == nil {
 			return nil
 		}
 	case "GetMany":
@@ -157,7 +161,8 @@ func (in *instance) ask(ctx context.Context, c *call, tags []string, opts []herd
 		_, _ = in.cache.Warm(ctx, slices.Values(c.keys), herdless.WarmOptions{}) // it counts for its loads
 		return nil
 	}
-	if a.value, a.age, a.stale = entry.Value, entry.Age, entry.Stale; a.err == errNoRow { //nolint:errorlint // promised to be NotFound itself
+	a.value, a.age, a.stale = entry.Value, entry.Age, entry.Stale
+	if a.err == errNoRow { //nolint:errorlint // promised to be NotFound itself
 		a.absent, a.err, a.hasEntry = true, nil, false
 	}
 	return []answer{a}

@@ -29,7 +29,8 @@ func simulate(t *testing.T, seed uint64, s sabotage) (f *fleet) {
 func TestFleetKeepsItsPromises(t *testing.T) {
 	first, count := max(*seedFlag, 1), *seedsFlag
 	if count == 0 {
-		if count = 300; *seedFlag != 0 {
+		count = 300
+		if *seedFlag != 0 {
 			count = 1
 		}
 	}
@@ -81,7 +82,8 @@ func TestCheckerCatchesABrokenMechanism(t *testing.T) {
 			caught := 0
 			for seed := uint64(1); seed <= seeds; seed++ {
 				if slices.ContainsFunc(simulate(t, seed, tc.sabotage).violations, func(v violation) bool { return v.promise == tc.promise }) {
-					if caught++; caught == wanted {
+					caught++
+					if caught == wanted {
 						t.Logf("caught %d times in %d seeds", caught, seed)
 						return
 					}

@@ -102,7 +102,8 @@ func carry[R any](ctx context.Context, w *wire, arrive func() (R, error)) (reply
 			time.Sleep(delay)
 			_, _ = arrive()
 		})
-		if <-ctx.Done(); errors.Is(context.Cause(ctx), coord.ErrStalled) {
+		<-ctx.Done()
+		if errors.Is(context.Cause(ctx), coord.ErrStalled) {
 			time.Sleep(storeTimeout / 8)
 		}
 		return reply, ctx.Err()
@@ -126,7 +127,8 @@ func carry[R any](ctx context.Context, w *wire, arrive func() (R, error)) (reply
 	if f == twice {
 		_, _ = arrive()
 	}
-	if reply, err = arrive(); f == replyLost {
+	reply, err = arrive()
+	if f == replyLost {
 		back = time.Hour
 	}
 	if err := w.travel(ctx, back); err != nil {
