@@ -351,6 +351,26 @@ func TestBackoffEndsOnTimeAfterAStepBack(t *testing.T) {
 	})
 }
 
+// A failure's note is beside the stale value, so the last check of that value
+// says nothing of the note's age.
+func TestCheckOfAStaleCopyDoesNotRenewABackoffAfterAStepBack(t *testing.T) {
+	withClocks(t, func(t *testing.T, f *clockedFleet) {
+		cfg := f.config(f.view())
+		cfg.StaleIfError, cfg.LocalTTL = 24*time.Hour, herdless.Off
+		c := open(t, cfg)
+		get(t.Context(), c, "k")
+		time.Sleep(2 * time.Minute)
+		f.set(0, errOrigin)
+		get(t.Context(), open(t, cfg), "k").is(t, "k#1", 0)
+
+		f.set(0, nil)
+		f.server.step(-time.Hour)
+		time.Sleep(10 * time.Second)
+		f.has(c, "k")
+		get(t.Context(), c, "k").is(t, "k#3", 0)
+	})
+}
+
 func TestInvalidationsOutlastAStep(t *testing.T) {
 	for name, invalidate := range map[string]func(context.Context, *cache) error{
 		"Expire":         func(ctx context.Context, c *cache) error { return c.Expire(ctx, "k") },

@@ -189,7 +189,7 @@ func (f *Fleet) date(r *Record, s *payload.Stored, q *Query, reading clock.Readi
 		known.AtLeast, known.AtMost = q.Copy.Age, q.Copy.Age
 	case r.awaited(s.ID):
 		known.AtMost = reading.Sent.Sub(r.history.began)
-	case q.Copy.ID != 0 && q.Copy.SinceCheck <= q.Copy.Age: // the store did have that copy
+	case s == r.Result && q.Copy.ID != 0 && q.Copy.SinceCheck <= q.Copy.Age: // it has replaced a copy that the store did have
 		known.AtMost = q.Copy.SinceCheck
 	}
 	seems := reading.Store.Sub(s.Loaded)
