@@ -58,9 +58,11 @@ func (f *fleet) forbidsFailure(c *call, a answer, v *version) *violation {
 	failure.kind, failure.life = absent, herdless.Lifetime{}
 	// A failure ends every wait for its load, unless the instance knew that to be void.
 	waited := v.on == c.on && c.begin.at <= v.load.over()+f.tripTime()
+	// While the store fails, even a Strict instance goes on with the backoff that it knows.
+	unchecked := f.storeFailed(c) && c.on.strict
 	for _, w := range f.writes {
 		knew := w.on == c.on || w.heardBy(c, slices.Concat([]string{"", v.key}, v.tags))
-		if (knew || !waited) && f.removed(w, c, a, &failure) {
+		if (knew || !waited && !unchecked) && f.removed(w, c, a, &failure) {
 			return &violation{"P4", "was reset by " + w.String()}
 		}
 	}

@@ -26,7 +26,7 @@ func (f *fleet) checkError(c *call, a answer) {
 	case is(herdless.ErrOverloaded):
 		caused = f.capped()
 	case is(herdless.ErrWaitTimeout):
-		caused = f.MaxWait != 0 && f.OnWaitTimeout != herdless.FallbackLoad
+		caused = (f.MaxWait != 0 || f.leaseOutlasts(c)) && f.OnWaitTimeout != herdless.FallbackLoad
 	case is(context.Canceled), is(context.DeadlineExceeded):
 		caused = c.end.at >= c.giveUp || c.inside != nil && c.end.at >= min(c.inside.over(), c.inside.cutShort.at)
 	default:

@@ -103,25 +103,38 @@ func (f *fleet) mayAgeEarly(from, to time.Duration) bool {
 func (f *fleet) unseenSteps(in *instance, from, to time.Duration) (sum time.Duration) {
 	for _, s := range f.steps {
 		switch {
-		case s.on != nil || s.by > 0 || s.at < from || s.at > to || f.saw(in, s):
-		case s.by > -longStep:
+		case s.on != nil || s.by > 0 || s.at < from || s.at > to:
+		case f.mistakes(in, s), s.by > -longStep && !f.saw(in, s):
 			sum -= s.by
 		default:
-			sum += f.leaps(in.lastReading(s.at), s.at, longStep-tick)
+			sum += f.hiddenPart(in, s)
 		}
 	}
 	return sum
 }
 
-// lastReading returns when the last call began that showed an instance the
-// store's clock before a time. It is never if there was none.
-func (in *instance) lastReading(before time.Duration) time.Duration {
-	for _, r := range slices.Backward(in.readings) {
-		if r.end.at < before {
-			return r.begin.at
+// mistakes reports whether an instance missed an earlier step of the same size,
+// and so takes a value that was signed after that step for one from after this.
+func (f *fleet) mistakes(in *instance, s clockStep) bool {
+	return slices.ContainsFunc(f.steps, func(e clockStep) bool {
+		return e.on == nil && e.by == s.by && e.at < s.at && !f.saw(in, e)
+	})
+}
+
+// hiddenPart returns how far the store's clock leapt between the two readings by
+// which an instance measures a step back: its last before the step, and the call
+// that confirms its first after it.
+func (f *fleet) hiddenPart(in *instance, s clockStep) time.Duration {
+	from, to := never.at, never.at
+	for _, r := range in.readings {
+		switch {
+		case r.end.at < s.at:
+			from = r.begin.at
+		case r.begin.at > s.at:
+			to = min(to, r.end.at+f.callTime())
 		}
 	}
-	return never.at
+	return f.leaps(from, to, longStep-tick)
 }
 
 // stepError returns how far the measures of the steps back between two times can
@@ -160,4 +173,13 @@ func (f *fleet) saw(in *instance, s clockStep) bool {
 		return slices.ContainsFunc(in.readings, func(r span) bool { return from < r.begin.at && r.end.at < to })
 	}
 	return s.by.Abs() > clock.Tolerance && within(from, s.at) && (to == never.at || within(s.at, to))
+}
+
+// leaseOutlasts reports whether a call can have spent the default MaxWait behind
+// an orphaned lease, which a step back that its instance could not see extended.
+func (f *fleet) leaseOutlasts(c *call) bool {
+	orphaned := slices.ContainsFunc(f.instances, func(in *instance) bool {
+		return in.crashed.before(c.end) || in.troubled(0, c.end.at)
+	})
+	return orphaned && c.length() >= f.maxWait() && f.unseenSteps(c.on, 0, c.end.at) >= f.LeaseTTL
 }
