@@ -198,6 +198,48 @@ func TestStoreClockStepDuringALoadExtendsNothing(t *testing.T) {
 	}
 }
 
+func TestSlowCommitBeforeAStepBackExtendsNothing(t *testing.T) {
+	withClocks(t, func(t *testing.T, f *clockedFleet) {
+		view, waiter := f.view(), f.running()
+		slow := &wire{Store: view, apply: func(ctx context.Context, b store.Batch) ([]store.Result, error) {
+			if b.Steps[0].Op == store.Commit {
+				time.Sleep(100 * ms)
+				defer f.server.step(-time.Hour)
+			}
+			return view.Apply(ctx, b)
+		}}
+		f.set(ms, nil)
+		start(t.Context(), open(t, f.config(struct{ store.Store }{slow})), "k")
+		time.Sleep(ms)
+		loaded := time.Now()
+		time.Sleep(90 * ms)
+		r := get(t.Context(), waiter, "k")
+		equal(t, "value", r.Value, "k#1")
+		equal(t, "age", r.Age, time.Since(loaded))
+	})
+}
+
+type cannotMarshal struct{}
+
+func (cannotMarshal) Marshal(string) ([]byte, error)     { return nil, errOrigin }
+func (cannotMarshal) Unmarshal(b []byte) (string, error) { return string(b), nil }
+
+func TestUnsharedResultEndsOnTimeAfterAStepBack(t *testing.T) {
+	for _, by := range []time.Duration{0, -time.Hour} {
+		withClocks(t, func(t *testing.T, f *clockedFleet) {
+			c, cfg := f.running(), f.config(f.view())
+			cfg.Codec = cannotMarshal{}
+			get(t.Context(), open(t, cfg), "k")
+			f.server.step(by)
+			time.Sleep(50 * time.Second)
+			get(t.Context(), c, "k").is(t, "k#2", 0) // with no lease
+			time.Sleep(20 * time.Second)
+			get(t.Context(), c, "k").is(t, "k#3", 0)
+			get(t.Context(), f.join(), "k").is(t, "k#3", 0)
+		})
+	}
+}
+
 func TestValueDatedInTheFutureIsNotServed(t *testing.T) {
 	withClocks(t, func(t *testing.T, f *clockedFleet) {
 		cfg := f.config(f.view())
