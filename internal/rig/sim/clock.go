@@ -178,8 +178,16 @@ func (f *fleet) saw(in *instance, s clockStep) bool {
 // leaseOutlasts reports whether a call can have spent the default MaxWait behind
 // an orphaned lease, which a step back that its instance could not see extended.
 func (f *fleet) leaseOutlasts(c *call) bool {
+	if f.unseenSteps(c.on, 0, c.end.at) < f.LeaseTTL {
+		return false
+	}
 	orphaned := slices.ContainsFunc(f.instances, func(in *instance) bool {
 		return in.crashed.before(c.end) || in.troubled(0, c.end.at)
 	})
-	return orphaned && c.length() >= f.maxWait() && f.unseenSteps(c.on, 0, c.end.at) >= f.LeaseTTL
+	// The call may have joined the wait of an earlier one.
+	waited := slices.ContainsFunc(f.calls, func(first *call) bool {
+		sharesKey := slices.ContainsFunc(first.keys, func(key string) bool { return slices.Contains(c.keys, key) })
+		return first.on == c.on && sharesKey && first.begin.at+f.maxWait() <= c.end.at
+	})
+	return orphaned && waited
 }
