@@ -151,7 +151,7 @@ func TestCloseDoesNotWaitOutALongClear(t *testing.T) {
 		if took := time.Since(began); took > time.Second+2*ms {
 			t.Errorf("Close took %v", took)
 		}
-		is(t, <-cleared, herdless.ErrStoreUnavailable)
+		mentions(t, <-cleared, "Close has cut it off")
 	})
 }
 

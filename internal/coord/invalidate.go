@@ -71,7 +71,7 @@ func (l *Link) Clear(ctx context.Context) error {
 	}
 	if err != nil {
 		l.changeOutbox(func(o *outbox) { o.addClear(cursor) })
-		l.Log.Log(slog.LevelWarn, "herdless: a Clear was interrupted, and goes on in the background", slog.Any("error", err))
+		l.Log.Log(slog.LevelWarn, "herdless: a Clear was interrupted, and is queued to go on from there", slog.Any("error", err))
 	}
 	return err
 }
@@ -178,12 +178,15 @@ func (l *Link) Close(ctx context.Context) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch n := len(l.outbox.records); {
-	case l.outbox.clear.serial == 0:
-		return fmt.Errorf("%d invalidations were never sent: %w", n, err)
-	case n == 0:
-		return fmt.Errorf("a Clear was never sent in full: %w", err)
-	default:
-		return fmt.Errorf("a Clear and %d invalidations were never sent in full: %w", n, err)
+	var unsent []error
+	if l.outbox.clear.serial != 0 {
+		unsent = append(unsent, fmt.Errorf("a Clear was never sent in full: %w", err))
 	}
+	switch n := len(l.outbox.records); {
+	case n == 1:
+		unsent = append(unsent, fmt.Errorf("1 invalidation was never sent: %w", err))
+	case n > 1:
+		unsent = append(unsent, fmt.Errorf("%d invalidations were never sent: %w", n, err))
+	}
+	return errors.Join(unsent...)
 }

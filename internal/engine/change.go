@@ -84,10 +84,14 @@ func (e *Engine) change(ctx context.Context, remotely func(context.Context) erro
 	}()
 	ctx, done := e.borrow(ctx)
 	defer done()
-	if err := remotely(ctx); err != nil {
+	switch err := remotely(ctx); {
+	case err == nil:
+		return nil
+	case e.life.patience.Err() != nil:
+		return e.Error(ErrStoreUnavailable, errCutOff, err)
+	default:
 		return e.Error(ErrStoreUnavailable, errReplayed, err)
 	}
-	return nil
 }
 
 // borrow returns a caller's context for the store's use. It ends early if Close

@@ -154,7 +154,7 @@ func (e *Engine) unlockAndContinue() job {
 // returns. Readying a job may add others. It needs mu.
 func (e *Engine) startJobs() (kept job) {
 	a := &e.agenda
-	for i := 0; i < len(a.jobs); i++ {
+	for i := 0; i < len(a.jobs); i++ { //nolint:intrange // the list grows meanwhile
 		if j := e.ready(a.jobs[i]); kept.kind == noJob {
 			kept = j
 		} else {

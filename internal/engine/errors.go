@@ -25,6 +25,7 @@ var (
 	errCycle    = errors.New("its loader needs this same key, directly or through other keys")
 	errGoexit   = errors.New("runtime.Goexit was called")
 	errPanic    = errors.New("panic")
+	errCutOff   = errors.New("done on this instance, but Close has cut it off from the others")
 	errReplayed = errors.New("done on this instance, and queued for the others")
 )
 

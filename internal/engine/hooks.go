@@ -64,7 +64,7 @@ func (c *Call) observe(flights []*Flight) context.Context {
 
 // countWait records the wait of a read that has its answer. The load is nil
 // unless it runs in this process.
-func (e *Engine) countWait(req *Request, r *Read, load context.Context) {
+func (e *Engine) countWait(load context.Context, req *Request, r *Read) {
 	if !req.wish.Uses() {
 		return
 	}

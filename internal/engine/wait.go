@@ -96,7 +96,7 @@ func (e *Engine) review(req *Request, r *Read) flight.Verdict {
 		e.serveOrFail(req, r, verdict, &old, gone)
 	}
 	if verdict == flight.ServeOffer || gone != nil || seen.Stage == flight.StaleIfError {
-		e.countWait(req, r, load)
+		e.countWait(load, req, r)
 	}
 	return verdict
 }
@@ -129,7 +129,7 @@ func (e *Engine) conclude(req *Request, r *Read) {
 	r.ran = r.leads && out.load != nil
 	r.shared = out.ending.OfLoad() && !r.ran
 	if out.waited {
-		e.countWait(req, r, out.load)
+		e.countWait(out.load, req, r)
 	}
 }
 

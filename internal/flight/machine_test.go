@@ -74,14 +74,14 @@ var held = lease(1, 2*sec)
 // describe says where the last step has left a flight, and what it frees.
 func describe(m *Machine, a Action) string {
 	words := []string{m.State.String()}
-	switch {
-	case a.Do == End:
+	switch a.Do {
+	case End:
 		words[0] = a.Ending.String()
-	case a.Do == Sleep:
+	case Sleep:
 		words = append(words, "until", a.Until.String())
-	case a.Do == SpareLoader:
+	case SpareLoader:
 		words = append(words, "spare")
-	case a.Do == CancelLoader:
+	case CancelLoader:
 		words = append(words, "cancel")
 	}
 	if m.State.hasSlot() {
