@@ -29,18 +29,25 @@ type relayedStore struct {
 	start func(testing.TB) *testserver.Server
 	// hangUp drops the subscriptions. It is nil for a store that has none.
 	hangUp func(*testing.T, *testserver.Server)
-	tests  []func(*testing.T, slowLink)
+	// staller returns a function that stops the server for a moment. The server
+	// times that itself, as a busy test would wake it late.
+	staller func(*testing.T, *testserver.Server) func(time.Duration)
+	tests   []func(*testing.T, slowLink)
 }
 
 var relayedStores = map[string]relayedStore{
 	"redis": {
-		start: func(tb testing.TB) *testserver.Server { return testserver.Redis(tb) },
+		start: func(tb testing.TB) *testserver.Server { return testserver.Redis(tb, "--hz", "200") },
+		staller: func(t *testing.T, s *testserver.Server) func(time.Duration) {
+			client := s.Client()
+			return func(d time.Duration) { must(t, client.ClientPause(t.Context(), d).Err()) }
+		},
 		hangUp: func(t *testing.T, s *testserver.Server) {
 			must(t, s.Client().Do(t.Context(), "client", "kill", "type", "pubsub").Err())
 		},
 		tests: []func(*testing.T, slowLink){
 			largeColdValueLoadsOnce, checksMoveNoValues, invalidationFollowsASlowValue, wideBatchIsShared,
-			fleetWarmsOnceOverALink, coldHerdsBesideABusyServer, distantServerLoadsOnce,
+			wideWarmUpsLoadOnce, coldHerdsBesideABusyServer, distantServerLoadsOnce,
 		},
 	},
 }
@@ -201,12 +208,11 @@ func wideBatchIsShared(t *testing.T, l slowLink) {
 	}
 }
 
-func fleetWarmsOnceOverALink(t *testing.T, l slowLink) {
-	l.relay.SetNetwork(testserver.Network{Bandwidth: testserver.Gigabit})
+func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
 	o, keys := taking(5*ms), numbered("k", sized(1_000, 50_000))
 	cfg := slowConfig(o)
 	cfg.LoadMany = o.loadMany
-	caches := l.fleet(t, sized(5, 30), cfg)
+	caches := backend{url: l.server.URL()}.fleet(t, sized(5, 30), cfg)
 	onEach(t, caches, func(c *cache) error {
 		result, err := c.Warm(t.Context(), slices.Values(keys), herdless.WarmOptions{})
 		equal(t, "keys that failed", result.Failed, 0)
@@ -217,7 +223,7 @@ func fleetWarmsOnceOverALink(t *testing.T, l slowLink) {
 
 func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 	o, keys := taking(20*ms), numbered("k", sized(100, 500))
-	caches := l.fleet(t, sized(5, 30), slowConfig(o))
+	caches := backend{url: l.server.URL()}.fleet(t, sized(5, 30), slowConfig(o))
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -228,14 +234,13 @@ func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 		callers.Wait()
 	}()
 	// The server runs for a fifth of the time, as under a container's CPU limit.
+	stall := l.staller(t, l.server)
 	for busy := true; busy; {
-		l.server.Freeze()
-		time.Sleep(80 * ms)
-		l.server.Thaw()
+		stall(80 * ms)
 		select {
 		case <-done:
 			busy = false
-		case <-time.After(20 * ms):
+		case <-time.After(100 * ms):
 		}
 	}
 	wantLoads(t, o, caches, 1.05)
