@@ -427,3 +427,24 @@ func TestLateCallerDoesNotShareAFailureFromBeforeAnInvalidation(t *testing.T) {
 		f.want(b, 1)
 	})
 }
+
+// slowGrants is a store whose reply to an Acquire takes most of a lease's time.
+type slowGrants struct{ store.Store }
+
+func (s slowGrants) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
+	if b.Steps[0].Op == store.Acquire {
+		defer time.Sleep(2500 * ms)
+	}
+	return s.Store.Apply(ctx, b)
+}
+
+func TestLeaseWhoseGrantWasSlowIsRenewedInTime(t *testing.T) {
+	inSilence(t, func(t *testing.T, f *silentFleet) {
+		f.loadTime.Store(int64(5 * time.Second))
+		cfg := intConfig{TTL: time.Hour, LeaseTTL: 3 * time.Second, StoreTimeout: time.Minute}
+		rival := f.start(cfg)
+		cfg.Store = slowGrants{f}
+		f.begin(f.start(cfg), 3100*ms)
+		f.want(rival, 1)
+	})
+}

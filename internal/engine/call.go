@@ -141,6 +141,7 @@ func (c *Call) acquire(flights []*Flight) job {
 			claims = append(claims, coord.Claim{Record: f.record, Orphan: f.orphan, Tags: storable(known[i].tags)})
 		}
 	}
+	asked := time.Now()
 	leases, err := e.coord.Acquire(claims)
 
 	e.mu.Lock()
@@ -152,7 +153,7 @@ func (c *Call) acquire(flights []*Flight) job {
 		case f.Mode != flight.Leased:
 			e.signal(f, flight.LeaseGranted)
 		default:
-			c.answerClaim(f, &leases[0], err)
+			c.answerClaim(f, &leases[0], asked, err)
 			leases = leases[1:]
 		}
 		if f.State == flight.Loading && e.tags.FirstAfter(f.since, f.tags) != 0 {
@@ -163,7 +164,7 @@ func (c *Call) acquire(flights []*Flight) job {
 }
 
 // answerClaim needs mu.
-func (c *Call) answerClaim(f *Flight, l *coord.Lease, err error) {
+func (c *Call) answerClaim(f *Flight, l *coord.Lease, asked time.Time, err error) {
 	e, ev := c.engine, event{Event: flight.Event{Lease: l.Lease}}
 	if l.Status == store.Done {
 		f.lease = l
@@ -182,7 +183,8 @@ func (c *Call) answerClaim(f *Flight, l *coord.Lease, err error) {
 			e.stats.takeovers.Add(1)
 		}
 		if c.renewal == nil {
-			c.renewal = time.AfterFunc(e.cfg.LeaseTTL/3, c.renew)
+			// The lease has been running while the reply was on its way.
+			c.renewal = time.AfterFunc(e.cfg.LeaseTTL/3-time.Since(asked), c.renew)
 		}
 	}
 	e.send(f, &ev)
