@@ -118,6 +118,8 @@ func Wait(ctx context.Context, done <-chan struct{}, call Watched) error {
 		// This process was paused or overrun, so the server may have had no chance.
 		if late && !excused {
 			began, excused = now, true
+		} else if late { // it still is, and the time that it was kept waiting is not the server's
+			began = began.Add(now.Sub(due))
 		}
 		select {
 		case <-done:
