@@ -30,6 +30,7 @@ func (l *Link) Skipped() time.Duration {
 // follow passes the times in a reply to the follower of the store's clock.
 func (l *Link) follow(ctx context.Context, sent time.Time, n int, at func(int) (key string, now time.Time)) {
 	r := clock.Reading{Sent: sent, Received: time.Now()}
+	l.noteTrip(r.Received.Sub(sent))
 	for i := range n {
 		key, now := at(i)
 		if i == 0 || now.Sub(r.Store).Abs() > clock.Tolerance/4 {
@@ -39,9 +40,20 @@ func (l *Link) follow(ctx context.Context, sent time.Time, n int, at func(int) (
 	}
 }
 
+// noteTrip keeps slowTrip up to date. Quick replies in a row write nothing.
+func (l *Link) noteTrip(trip time.Duration) {
+	switch {
+	case l.patient && trip > l.Timeout/4:
+		l.slowTrip.Store(int64(min(trip, l.Timeout)))
+	case l.slowTrip.Load() != 0:
+		l.slowTrip.Store(0)
+	}
+}
+
 // askClock reads the store's clock with steps that change nothing and move no value.
 func (l *Link) askClock(ctx context.Context, storeKeys []string) ([]clock.Reading, error) {
-	ctx, cancel := context.WithTimeout(ctx, l.Timeout/2)
+	// A distant store gets as much longer as its last slow reply took.
+	ctx, cancel := context.WithTimeout(ctx, l.Timeout/2+time.Duration(l.slowTrip.Load()))
 	defer cancel()
 	steps := make([]store.Step, len(storeKeys))
 	for i, key := range storeKeys {

@@ -34,9 +34,10 @@ type Link struct {
 	Config
 	Clock *clock.Follower // of the store
 
-	patient bool // the store measures silence, so Timeout is no deadline
-	window  atomic.Pointer[window]
-	errors  atomic.Uint64
+	patient  bool // the store measures silence, so Timeout is no deadline
+	window   atomic.Pointer[window]
+	errors   atomic.Uint64
+	slowTrip atomic.Int64 // the time that a patient store's last reply took, or zero if that was quick
 
 	ctx      context.Context // ends with Close, and with it the recovery
 	cancel   context.CancelFunc
