@@ -39,3 +39,16 @@ func (f *fleet) mayBeVoid(l *load, key string) bool {
 	}
 	return f.upsetsOf(key, from, to) > 0 || l.on.troubled(from, to) || f.storeLeapt(from, to)
 }
+
+// behindTwoLoads reports whether a call's MaxWait ran out while its instance ran
+// two loads of the key. It then waits for the next as for a slot.
+func (f *fleet) behindTwoLoads(c *call, key string) bool {
+	running := 0
+	for _, l := range f.loads {
+		if l.on == c.on && !l.unprotected() && slices.Contains(l.keys, key) &&
+			l.begin.at <= c.end.at && c.begin.at <= l.over()+f.tripTime() {
+			running++
+		}
+	}
+	return f.MaxWait != 0 && running >= 2
+}

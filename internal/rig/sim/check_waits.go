@@ -24,7 +24,7 @@ func (f *fleet) checkError(c *call, a answer) {
 	case is(herdless.ErrStoreUnavailable):
 		caused = f.storeFailed(c) && (f.OnStoreDown != herdless.FallbackLoad || c.method == "Peek")
 	case is(herdless.ErrOverloaded):
-		caused = f.capped()
+		caused = f.capped() || is(herdless.ErrWaitTimeout) && f.behindTwoLoads(c, a.key)
 	case is(herdless.ErrWaitTimeout):
 		caused = (f.MaxWait != 0 || f.leaseOutlasts(c)) && f.OnWaitTimeout != herdless.FallbackLoad
 	case is(context.Canceled), is(context.DeadlineExceeded):
