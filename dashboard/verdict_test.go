@@ -10,6 +10,7 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/dashboard"
+	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
 
@@ -24,6 +25,35 @@ func TestAHerdIsProtected(t *testing.T) {
 		f := c.Findings[0]
 		if f.Code != "protected" || !strings.HasPrefix(f.Detail, "1,200 reads and 1 load ") || c.Recent.Prevented != 1199 {
 			t.Errorf("%+v", c)
+		}
+	})
+}
+
+// refusesCommits grants leases and answers reads, but keeps no value.
+type refusesCommits struct{ store.Store }
+
+func (s refusesCommits) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
+	if b.Steps[0].Op == store.Commit {
+		return nil, errors.New("out of memory")
+	}
+	return s.Store.Apply(ctx, b)
+}
+
+func TestAStoreThatRefusesEveryCommitIsCritical(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cache := newCache(t, herdless.Config[string, int]{Name: "c", Load: instant[string], Store: refusesCommits{memstore.New()}})
+		time.AfterFunc(time.Millisecond, func() {
+			for key := range strings.SplitSeq("abcdefghij", "") {
+				herd(t, cache, key, 10)
+			}
+		})
+		found := look(t, dashboard.New(cache)).Caches[0].Findings
+		if len(found) != 1 || found[0].Status != "critical" || found[0].Code != "store_errors" {
+			t.Errorf("%+v", found)
+		}
+		// The manual's alert compares these two.
+		if s := cache.Stats(); s.Loads != 10 || s.StoreErrors < s.Loads {
+			t.Errorf("%d store errors for %d loads", s.StoreErrors, s.Loads)
 		}
 	})
 }

@@ -354,14 +354,16 @@ func TestIgnoredParametersReachNeitherKeyNorOrigin(t *testing.T) {
 
 func TestNewNamesEachBadSetting(t *testing.T) {
 	for field, cfg := range map[string]httpcache.Config{
-		"Name":        {Name: "a b"},
-		"MaxMemory":   {MaxMemory: -1},
-		"MaxBodySize": {MaxMemory: 1 << 20, MaxBodySize: 2 << 20},
-		"MaxLoads":    {MaxLoads: -2},
-		"LoadTimeout": {LoadTimeout: -1},
-		"DefaultTTL":  {DefaultTTL: -1},
-		"Keep":        {Keep: -2},
-		"IgnoreQuery": {IgnoreQuery: []string{"a*b"}},
+		"Name":         {Name: "a b"},
+		"MaxMemory":    {MaxMemory: -1},
+		"MaxBodySize":  {MaxMemory: 1 << 20, MaxBodySize: 2 << 20},
+		"MaxLoads":     {MaxLoads: -2},
+		"LoadTimeout":  {LoadTimeout: -1},
+		"DefaultTTL":   {DefaultTTL: -1},
+		"Keep":         {Keep: -2},
+		"StoreTimeout": {StoreTimeout: -1},
+		"MaxStoreWait": {MaxStoreWait: -2},
+		"IgnoreQuery":  {IgnoreQuery: []string{"a*b"}},
 	} {
 		if _, err := httpcache.New(cfg); err == nil || !strings.Contains(err.Error(), "Config."+field) {
 			t.Errorf("%s: %v", field, err)

@@ -43,6 +43,9 @@ type Config struct {
 	Name string
 	// Store is the tier that the fleet shares. Close leaves it open.
 	Store store.Store
+	// StoreTimeout is how long the store may be silent, and MaxStoreWait how long
+	// a call may take while it answers. Both are as in [herdless.Config].
+	StoreTimeout, MaxStoreWait time.Duration
 
 	// MaxMemory bounds the bytes of responses in the local tier. Default 256 MiB.
 	MaxMemory int64
@@ -124,6 +127,9 @@ func New(cfg Config) (*Cache, error) {
 		Name:    cmp.Or(cfg.Name, "http"),
 		Context: loadContext,
 		Store:   cfg.Store,
+
+		StoreTimeout: cfg.StoreTimeout,
+		MaxStoreWait: cfg.MaxStoreWait,
 
 		// The origin's fields decide every lifetime, and nothing bends them.
 		TTL:       markerTTL,

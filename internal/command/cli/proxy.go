@@ -26,10 +26,11 @@ import (
 )
 
 type proxyCmd struct {
-	Origin string `required:"" env:"HERDLESS_ORIGIN" placeholder:"URL" help:"The service to protect, such as http://127.0.0.1:3000."`
-	Listen string `default:"127.0.0.1:8080" env:"HERDLESS_LISTEN" placeholder:"ADDR" help:"Where clients connect. Default ${default}."`
-	Store  string `env:"HERDLESS_STORE" placeholder:"URL" help:"What the fleet shares: redis://…, memcached://… or a file's path. Default none."`
-	Name   string `default:"http" env:"HERDLESS_NAME" help:"Keeps this fleet's records apart from others in the store."`
+	Origin       string        `required:"" env:"HERDLESS_ORIGIN" placeholder:"URL" help:"The service to protect, such as http://127.0.0.1:3000."`
+	Listen       string        `default:"127.0.0.1:8080" env:"HERDLESS_LISTEN" placeholder:"ADDR" help:"Where clients connect. Default ${default}."`
+	Store        string        `env:"HERDLESS_STORE" placeholder:"URL" help:"What the fleet shares: redis://…, memcached://… or a file's path. Default none."`
+	StoreTimeout time.Duration `default:"250ms" env:"HERDLESS_STORE_TIMEOUT" help:"How long the store may be silent before a request goes on without it."`
+	Name         string        `default:"http" env:"HERDLESS_NAME" help:"Keeps this fleet's records apart from others in the store."`
 
 	Memory               byteSize      `group:"Caching" default:"256MiB" env:"HERDLESS_MEMORY" placeholder:"SIZE" help:"Memory for responses. Default ${default}."`
 	MaxBody              byteSize      `group:"Caching" env:"HERDLESS_MAX_BODY" placeholder:"SIZE" help:"Longer bodies stream through uncached. Default 8MiB, or a quarter of --memory if less."`
@@ -67,6 +68,8 @@ func (c *proxyCmd) check() error {
 		return errors.New("--shutdown-timeout cannot be negative")
 	case c.OriginTimeout <= 0:
 		return errors.New("--origin-timeout must be positive")
+	case c.StoreTimeout <= 0:
+		return errors.New("--store-timeout must be positive")
 	case c.OriginConcurrency < 0:
 		return errors.New("--origin-concurrency cannot be negative")
 	case c.Memory < 1<<16:
@@ -167,7 +170,7 @@ func (c *proxyCmd) warmURLs() ([]string, error) {
 // openCache returns the cache, and the function that closes it and its store.
 func (c *proxyCmd) openCache(logger *slog.Logger) (*httpcache.Cache, func(), error) {
 	cfg := httpcache.Config{
-		Name: c.Name, MaxMemory: int64(c.Memory), MaxBodySize: int64(c.MaxBody),
+		Name: c.Name, StoreTimeout: c.StoreTimeout, MaxMemory: int64(c.Memory), MaxBodySize: int64(c.MaxBody),
 		MaxLoads: c.OriginConcurrency, LoadTimeout: c.OriginTimeout,
 		DefaultTTL: c.DefaultTTL, StaleWhileRevalidate: c.StaleWhileRevalidate, StaleIfError: c.StaleIfError, Keep: c.Keep,
 		IgnoreRequestDirectives: c.IgnoreNoCache, Logger: logger,

@@ -21,7 +21,7 @@ func TestDurationsAreReadAsPeopleTypeThem(t *testing.T) {
 func TestEveryDurationFlagNamesItsMistake(t *testing.T) {
 	const units = "ms, s, m, h, d and w"
 	for command, flags := range map[string][]string{
-		"proxy":      {"--default-ttl", "--stale-while-revalidate", "--stale-if-error", "--keep", "--origin-timeout", "--shutdown-timeout"},
+		"proxy":      {"--default-ttl", "--stale-while-revalidate", "--stale-if-error", "--keep", "--origin-timeout", "--store-timeout", "--shutdown-timeout"},
 		"demo":       {"--load-time"},
 		"leases":     {"--timeout", "--scan-timeout"},
 		"invalidate": {"--announce"},

@@ -231,6 +231,7 @@ func TestBadFlagsGetOneClearLine(t *testing.T) {
 		origin + "--memory=lots":                "not a size",
 		origin + "--default-ttl=-1s":            "negative",
 		origin + "--store=redis:/me:hunter2@x":  "--store",
+		origin + "--store-timeout=0s":           "--store-timeout must be positive",
 		origin + "--warm=/no/such/file":         "--warm",
 		origin + "--ignore-query=a*b":           "a*b",
 	} {
