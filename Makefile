@@ -18,7 +18,7 @@ GO_TEST = go test -race -vet=off -exec 'env -u GOGC'
 
 # Varnish and nginx are left to CI, as their packages start public services.
 servers: ## Install the programs that the tests run.
-	@scripts/need.sh redis-server memcached postgresql chromium wrk faketime $(if $(CI),varnish nginx)
+	@scripts/need.sh redis-server memcached nutcracker postgresql chromium wrk faketime $(if $(CI),varnish nginx)
 
 test: servers ## Run every test under the race detector, against real servers.
 	$(GO_TEST) ./...

@@ -3,6 +3,7 @@ package memcachestore
 import (
 	"context"
 	"errors"
+	"iter"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -17,6 +18,23 @@ type batch struct {
 	results []store.Result
 }
 
+// shares splits one server's targets into jobs. Small writes share a round trip,
+// but each large one takes its own, so those are spread over the connections.
+func (b *batch) shares(targets []target) iter.Seq[[]target] {
+	if slices.ContainsFunc(targets, func(t target) bool { return len(b.Steps[t.index].Value.Data) >= largeItem }) {
+		return slices.Chunk(targets, 8)
+	}
+	return slices.Chunk(targets, 250)
+}
+
+func (b *batch) isBulky(share []target) bool {
+	size := 0
+	for _, t := range share {
+		size += len(b.Steps[t.index].Value.Data)
+	}
+	return len(share) > wide || size >= largeItem
+}
+
 func (b *batch) apply(ctx context.Context, c *conn, targets []target) error {
 	return retry(ctx, c, b.Cache, targets, func(v *view, t target) (err error) {
 		b.results[t.index], err = b.take(v, t)
@@ -26,6 +44,7 @@ func (b *batch) apply(ctx context.Context, c *conn, targets []target) error {
 
 // retry reads the targets and attempts each, until no other writer gets in its way.
 func retry(ctx context.Context, c *conn, cache string, targets []target, attempt func(*view, target) error) error {
+	pipelined := len(targets) > 1
 	for round := 0; ; round++ {
 		began := time.Now()
 		v, err := c.view(cache, targets)
@@ -34,15 +53,23 @@ func retry(ctx context.Context, c *conn, cache string, targets []target, attempt
 		}
 		roundTrip := time.Since(began)
 
-		var raced []target
+		v.pipelined = pipelined
+		var again []target
 		for _, t := range targets {
 			if err := attempt(v, t); errors.Is(err, errRaced) {
-				raced = append(raced, t)
+				again = append(again, t)
 			} else if err != nil {
 				return err
 			}
 		}
-		if targets = raced; len(targets) == 0 {
+		raced, tooLarge, err := v.flush()
+		if err != nil {
+			return err
+		}
+		// An attempt must see for itself that its item is too large.
+		pipelined = pipelined && len(tooLarge) == 0
+		targets = slices.Concat(again, raced, tooLarge)
+		if len(targets) == 0 {
 			return nil
 		}
 		if err := backOff(ctx, round, roundTrip); err != nil {

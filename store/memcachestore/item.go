@@ -2,6 +2,7 @@ package memcachestore
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"time"
@@ -22,12 +23,26 @@ import (
 // as the item's flags say.
 const idSize = 8
 
+const (
+	longest = 30 * 24 * 60 * 60 // seconds of an expiry; memcached reads more as a Unix time
+	expired = longest + 1       // a time in 1970; twemproxy hangs up on the usual -1
+)
+
 // view is some items of one server and the generation that they count under.
 type view struct {
 	conn       *conn
 	cache      string
 	items      map[string]*memcache.Item
 	generation store.Mark // zero if there is none
+
+	// If pipelined, a small write seems to succeed, and flush has its true outcome.
+	pipelined bool
+	held      []heldWrite
+}
+
+type heldWrite struct {
+	target
+	replacement *memcache.Item
 }
 
 func (c *conn) view(cache string, targets []target) (*view, error) {
@@ -64,20 +79,48 @@ func (v *view) record(t target) store.Record {
 // write replaces the target's record, unless it has changed since it was read.
 // The item must fit the server's limit with spare bytes left over.
 func (v *view) write(t target, r store.Record, spare int, now time.Time) error {
-	old, until := v.items[t.item], r.Until()
+	until := r.Until()
 	if !until.After(now) {
-		if old == nil {
+		if v.items[t.item] == nil {
 			return nil
 		}
 		// Not a delete, which would also remove what was written since the read.
-		return v.conn.swap(old, &memcache.Item{Key: t.item, Expiration: -1})
+		return v.swap(t, &memcache.Item{Key: t.item, Expiration: expired})
 	}
 	if err := v.keepGeneration(until, now); err != nil {
 		return err
 	}
 	value := record.Append(binary.BigEndian.AppendUint64(nil, uint64(v.generation.ID)), r)
 	value = append(value, make([]byte, spare)...)
-	return v.conn.swap(old, &memcache.Item{Key: t.item, Value: value, Flags: uint32(spare), Expiration: expiration(until, now)})
+	return v.swap(t, &memcache.Item{Key: t.item, Value: value, Flags: uint32(spare), Expiration: expiration(until, now)})
+}
+
+func (v *view) swap(t target, item *memcache.Item) error {
+	if v.pipelined && len(item.Value) < largeItem {
+		v.held = append(v.held, heldWrite{t, item})
+		return nil
+	}
+	return v.conn.swap(v.items[t.item], item)
+}
+
+// flush sends the held writes in one round trip, and returns those that failed.
+func (v *view) flush() (raced, tooLarge []target, err error) {
+	for _, w := range v.held {
+		if err := v.conn.send(v.items[w.item], w.replacement); err != nil {
+			return nil, nil, err
+		}
+	}
+	for _, w := range v.held {
+		switch err := v.conn.receive(); {
+		case errors.Is(err, errRaced):
+			raced = append(raced, w.target)
+		case errors.Is(err, errTooLarge):
+			tooLarge = append(tooLarge, w.target)
+		case err != nil:
+			return nil, nil, err
+		}
+	}
+	return raced, tooLarge, nil
 }
 
 // keepGeneration makes sure that there is a generation, and that it lasts until
@@ -102,10 +145,7 @@ func (v *view) keepGeneration(until, now time.Time) error {
 // expiration returns the expiry that keeps an item until the given time. It
 // only frees memory: the record itself says when each part runs out.
 func expiration(until, now time.Time) int32 {
-	const (
-		margin  = 3                 // seconds; we round down, and the server's clock ticks once a second
-		longest = 30 * 24 * 60 * 60 // seconds; memcached reads more as a Unix time
-	)
+	const margin = 3 // seconds; we round down, and the server's clock ticks once a second
 	if seconds := int64(until.Sub(now)/time.Second) + margin; seconds <= longest {
 		return int32(seconds)
 	}

@@ -41,7 +41,8 @@ type options struct {
 	dial     func(ctx context.Context, network, addr string) (net.Conn, error)
 }
 
-// WithMaxConns limits the connections to each server. The default is 16.
+// WithMaxConns limits the connections to each server. The default is 16. While
+// calls are overdue, two more may carry probes.
 func WithMaxConns(n int) Option {
 	return func(o *options) { o.maxConns = n }
 }
@@ -84,7 +85,9 @@ func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 	snapshots := make([]store.Snapshot, len(q.Keys))
 	var jobs []job
 	for server, targets := range s.place(q.Cache, len(q.Keys), func(i int) string { return q.Keys[i] }) {
-		jobs = append(jobs, job{server, func(c *conn) error {
+		// An item comes whole or not at all, so the hint only warns that it is large.
+		bulky := len(targets) > wide || q.Known != nil && slices.ContainsFunc(targets, func(t target) bool { return q.Known[t.index] != 0 })
+		jobs = append(jobs, job{server, bulky, func(c *conn) error {
 			v, err := c.view(q.Cache, targets)
 			if err != nil {
 				return err
@@ -96,7 +99,7 @@ func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 			return nil
 		}})
 	}
-	if err := runAll(ctx, jobs); err != nil {
+	if err := runAll(ctx, reads, jobs); err != nil {
 		return nil, err
 	}
 	return snapshots, nil
@@ -111,13 +114,11 @@ func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 			result, err := s.tick(ctx, server, b.Cache, targets[0], b.Steps[0])
 			return []store.Result{result}, err
 		}
-		// Each write is a round trip, so a large batch spreads over the connections.
-		const leastShare = 8
-		for share := range slices.Chunk(targets, max(leastShare, len(targets)/s.options.maxConns+1)) {
-			jobs = append(jobs, job{server, func(c *conn) error { return call.apply(ctx, c, share) }})
+		for share := range call.shares(targets) {
+			jobs = append(jobs, job{server, call.isBulky(share), func(c *conn) error { return call.apply(ctx, c, share) }})
 		}
 	}
-	if err := runAll(ctx, jobs); err != nil {
+	if err := runAll(ctx, writes, jobs); err != nil {
 		return nil, err
 	}
 	return call.results, nil
@@ -128,9 +129,9 @@ func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 func (s *Store) Clear(ctx context.Context, sw store.Sweep) (string, error) {
 	var jobs []job
 	for _, server := range s.servers {
-		jobs = append(jobs, job{server, func(c *conn) error { return c.delete(generationKey(sw.Cache)) }})
+		jobs = append(jobs, job{server, false, func(c *conn) error { return c.delete(generationKey(sw.Cache)) }})
 	}
-	return "", runAll(ctx, jobs)
+	return "", runAll(ctx, writes, jobs)
 }
 
 // Close closes the connections. Calls that are running may finish; later ones fail.
@@ -141,24 +142,34 @@ func (s *Store) Close() error {
 	return nil
 }
 
+// A job is bulky if it has more than wide keys, or is known to move largeItem bytes.
+const wide, largeItem = 64, 16 << 10
+
 // job is the part of a call that one connection serves.
 type job struct {
 	server *server
+	bulky  bool
 	do     func(*conn) error
 }
 
 // runAll runs the jobs side by side, and returns the first error once all
-// have ended.
-func runAll(ctx context.Context, jobs []job) error {
+// have ended. One silent server ends them all.
+func runAll(ctx context.Context, kind traffic, jobs []job) error {
 	if len(jobs) == 0 {
 		return nil
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	run := func(j job) error {
+		defer j.server.watch(ctx, kind, cancel)()
+		return j.server.with(ctx, j.bulky, j.do)
 	}
 	errs := make([]error, len(jobs))
 	var wg sync.WaitGroup
 	for i, j := range jobs[1:] {
-		wg.Go(func() { errs[i+1] = j.server.with(ctx, j.do) })
+		wg.Go(func() { errs[i+1] = run(j) })
 	}
-	errs[0] = jobs[0].server.with(ctx, jobs[0].do)
+	errs[0] = run(jobs[0])
 	wg.Wait()
 	return cmp.Or(errs...)
 }

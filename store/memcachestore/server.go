@@ -3,9 +3,13 @@ package memcachestore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/support/deadline"
 )
 
@@ -14,7 +18,10 @@ type server struct {
 	addr    string
 	seed    uint64 // for pick
 	options options
-	turns   chan struct{} // holds one token for each connection in use
+	turns   turns // one for each connection in use
+	bulky   turns // one more for a bulky job; they are fewer, so small jobs always find a connection
+	life    life
+	noStats atomic.Bool // it hangs up on the stats command, as twemproxy does
 
 	mu     sync.Mutex // guards idle and closed
 	idle   []*conn
@@ -22,20 +29,36 @@ type server struct {
 }
 
 func newServer(addr string, o options) *server {
-	return &server{addr: addr, seed: seedOf(addr), options: o, turns: make(chan struct{}, o.maxConns)}
+	return &server{
+		addr: addr, seed: seedOf(addr), options: o,
+		turns: make(turns, o.maxConns), bulky: make(turns, max(o.maxConns/2, 1)),
+	}
+}
+
+// turns holds one token for each turn that is taken.
+type turns chan struct{}
+
+// take waits for a turn, and holds it while do runs.
+func (t turns) take(ctx context.Context, do func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case t <- struct{}{}:
+		defer func() { <-t }()
+		return do()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // with lends do a connection, which is cut when ctx ends.
-func (s *server) with(ctx context.Context, do func(*conn) error) error {
-	err := ctx.Err()
-	if err == nil {
-		select {
-		case s.turns <- struct{}{}:
-			err = s.lend(ctx, do)
-			<-s.turns
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
+func (s *server) with(ctx context.Context, bulky bool, do func(*conn) error) (err error) {
+	inTurn := func() error { return s.turns.take(ctx, func() error { return s.lend(ctx, do) }) }
+	if bulky {
+		err = s.bulky.take(ctx, inTurn)
+	} else {
+		err = inTurn()
 	}
 	if err == nil {
 		return nil
@@ -44,25 +67,26 @@ func (s *server) with(ctx context.Context, do func(*conn) error) error {
 }
 
 func (s *server) explain(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); errors.Is(cause, patience.ErrSilent) {
+		return cause // which names the silent server, perhaps another
+	}
 	if deadline.Passed(ctx) {
 		err = context.DeadlineExceeded
 	}
-	return fmt.Errorf("herdless: memcached %s: %w", s.addr, cmp.Or(ctx.Err(), err))
+	return s.named(cmp.Or(ctx.Err(), err))
 }
+
+func (s *server) named(err error) error { return fmt.Errorf("herdless: memcached %s: %w", s.addr, err) }
 
 func (s *server) lend(ctx context.Context, do func(*conn) error) error {
 	for {
 		c, err := s.takeIdle()
+		wasIdle := c != nil
+		if err == nil && !wasIdle {
+			c, err = s.dial(ctx)
+		}
 		if err != nil {
 			return err
-		}
-		wasIdle := c != nil
-		if !wasIdle {
-			socket, err := s.options.dial(ctx, "tcp", s.addr)
-			if err != nil {
-				return err
-			}
-			c = newConn(socket)
 		}
 
 		c.answered = false
@@ -73,11 +97,25 @@ func (s *server) lend(ctx context.Context, do func(*conn) error) error {
 			return nil
 		}
 		c.close()
-		// An idle connection may have died with an earlier run of the server.
-		if err == nil || !wasIdle || c.answered || ctx.Err() != nil {
+		switch {
+		case err == nil || ctx.Err() != nil:
+			return err
+		case errors.Is(err, errNoStats):
+			s.noStats.Store(true)
+		case !wasIdle || c.answered: // an idle connection may have died with an earlier run of the server
 			return err
 		}
 	}
+}
+
+func (s *server) dial(ctx context.Context) (*conn, error) {
+	began := time.Now()
+	socket, err := s.options.dial(ctx, "tcp", s.addr)
+	if err != nil {
+		return nil, err
+	}
+	s.life.handshake.Store(&handshake{began, time.Now()})
+	return newConn(s, socket), nil
 }
 
 func (s *server) takeIdle() (*conn, error) {

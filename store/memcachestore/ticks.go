@@ -33,6 +33,9 @@ func (s *Store) tick(ctx context.Context, server *server, cache string, t target
 	own := &tick{step: step, result: make(chan store.Result, 1)}
 	c := s.counters.join(t.item, own)
 	defer s.counters.leave(t.item, own)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer server.watch(ctx, writes, cancel)()
 
 	select {
 	case result := <-own.result:
@@ -44,7 +47,7 @@ func (s *Store) tick(ctx context.Context, server *server, cache string, t target
 	}
 	if len(own.result) == 0 {
 		// If this fails, the others are still waiting, and the next one tries.
-		err := server.with(ctx, func(conn *conn) error {
+		err := server.with(ctx, false, func(conn *conn) error {
 			return retry(ctx, conn, cache, []target{t}, func(v *view, t target) error { return s.counters.write(c, v, t) })
 		})
 		if err != nil {
@@ -95,7 +98,8 @@ func (cs *counters) leave(item string, t *tick) {
 	defer cs.mu.Unlock()
 	c := cs.byItem[item]
 	delete(c.waiting, t)
-	if c.calls--; c.calls == 0 {
+	c.calls--
+	if c.calls == 0 {
 		delete(cs.byItem, item)
 	}
 }
