@@ -148,7 +148,9 @@ func (c *RedisCluster) AddReplica(i int) *Server {
 // must be running and becomes its replica.
 func (c *RedisCluster) Failover(i int, replica *Server) {
 	c.tb.Helper()
-	c.awaitLinks()
+	if !IsRedis6(c.tb) { // which has no CLUSTER LINKS
+		c.awaitLinks()
+	}
 	eventually(c.tb, "the replica has a link to its primary", func() bool {
 		return c.nodes[replica].client.ClusterFailover(context.Background()).Err() == nil
 	})
