@@ -66,7 +66,8 @@ func (s *Store) write(ctx context.Context, c *conn, cost int64, change func() er
 	for {
 		fits := false
 		err := s.transact(c, cost, func() (err error) {
-			if fits, err = s.hasRoom(c, cost); err != nil || !fits {
+			fits, err = s.hasRoom(c, cost)
+			if err != nil || !fits {
 				return err
 			}
 			return change()
@@ -108,8 +109,10 @@ func (s *Store) transact(c *conn, cost int64, change func() error) error {
 	}
 	if err != nil {
 		c.rollBack()
+		return err
 	}
-	return err
+	s.writes.Beat()
+	return nil
 }
 
 func (c *conn) rollBack() {
@@ -126,7 +129,8 @@ func (c *conn) emptyLog() error {
 }
 
 func (c *conn) pages() (all, free int64, err error) {
-	if all, err = c.number("PRAGMA page_count"); err != nil {
+	all, err = c.number("PRAGMA page_count")
+	if err != nil {
 		return 0, 0, err
 	}
 	free, err = c.number("PRAGMA freelist_count")

@@ -19,6 +19,8 @@ type conn struct {
 	db    *sql.DB
 	sql   *sql.Conn
 	stmts map[string]*sql.Stmt
+
+	version int64 // the last data_version that it saw
 }
 
 // dial opens a file that exists. The params are those of a SQLite URI.
@@ -38,7 +40,8 @@ func dial(path, params string) (*conn, error) {
 		return nil, err
 	}
 	c := &conn{file: file, db: sql.OpenDB(connector), stmts: map[string]*sql.Stmt{}}
-	if c.sql, err = c.db.Conn(context.Background()); err != nil {
+	c.sql, err = c.db.Conn(context.Background())
+	if err != nil {
 		return nil, errors.Join(err, c.db.Close())
 	}
 	return c, nil

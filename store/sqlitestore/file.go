@@ -75,7 +75,8 @@ func (s *Store) openFile(known damage) (*conn, error) {
 	}
 	defer unlock()
 
-	if exists, err = identify(s.path); err != nil { // another may have had the lock
+	exists, err = identify(s.path)
+	if err != nil { // another may have had the lock
 		return nil, err
 	}
 	if exists {
@@ -102,7 +103,8 @@ func (s *Store) dialWritable() (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = c.prepareToWrite(); err == nil {
+	err = c.prepareToWrite()
+	if err == nil {
 		err = c.checkFormat() // again, as a newer one may so far be only in the log
 	}
 	if err == nil {

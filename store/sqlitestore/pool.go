@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"time"
+
+	"github.com/herdless/herdless/internal/coord/patience"
 )
 
 // pool holds the seats that are free. Whoever takes a seat owns its connection.
@@ -85,6 +87,12 @@ func (s *Store) run(ctx context.Context, p pool, do work) error {
 	if err := s.interrupted(ctx); err != nil {
 		return s.explain(err)
 	}
+	var life patience.Watched = &s.writes
+	if p == s.readers {
+		life = &s.reads
+	}
+	ctx, stop := watch(ctx, life)
+	defer stop()
 	done := make(chan error, 1)
 	select {
 	case seat := <-p:
@@ -105,7 +113,7 @@ func (s *Store) run(ctx context.Context, p pool, do work) error {
 		}
 		return nil
 	case <-ctx.Done():
-		return s.explain(ctx.Err())
+		return s.explain(ended(ctx))
 	}
 }
 
@@ -113,7 +121,7 @@ func (s *Store) interrupted(ctx context.Context) error {
 	if s.life.Err() != nil {
 		return errClosed
 	}
-	return ctx.Err()
+	return ended(ctx)
 }
 
 // serve repeats the work while the file is locked, and once after a rebuild.
@@ -142,6 +150,9 @@ func (s *Store) serve(ctx context.Context, seat *seat, onlyReads bool, do work) 
 
 		switch {
 		case isLocked(err):
+			if !onlyReads && seat.conn != nil {
+				s.writes.noteCommits(seat.conn)
+			}
 			time.Sleep(rand.N(pause))
 		case isDamage(err) && !rebuilt:
 			seat.damage, rebuilt = damage{seat.conn.file, err}, true

@@ -15,13 +15,16 @@ import (
 type queue struct {
 	wake chan struct{}
 
-	mu    sync.Mutex // guards calls
+	mu    sync.Mutex // guards the rest
 	calls []*call    // oldest first
+	// Bulky calls and small ones take turns to go first, so neither holds up the other.
+	bulkyFirst bool
 }
 
 // call is one call of Apply. The writer owns it until it sends on done.
 type call struct {
 	changes []change // those that are not yet committed
+	bulky   bool     // it needs much of a transaction, or several
 	done    chan error
 }
 
@@ -35,9 +38,14 @@ func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 	}
 	results := make([]store.Result, len(b.Steps))
 	c := &call{changes: make([]change, len(b.Steps)), done: make(chan error, 1)}
+	var cost int64
 	for i, step := range b.Steps {
 		c.changes[i] = s.changeOf(b, step, &results[i])
+		cost += c.changes[i].cost()
 	}
+	c.bulky = cost > 4*rowCost
+	ctx, stop := watch(ctx, &s.writes)
+	defer stop()
 	s.queue.add(c)
 	defer s.queue.remove(c)
 
@@ -45,7 +53,7 @@ func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 	select {
 	case err = <-c.done:
 	case <-ctx.Done():
-		err = ctx.Err()
+		err = ended(ctx)
 	case <-s.life.Done():
 		err = errClosed
 	}
@@ -84,24 +92,44 @@ type group struct {
 	cost    int64
 }
 
-// next returns the oldest changes, up to the given cost but at least one.
+// next returns the changes whose turn it is, up to the given cost but at least one.
 func (q *queue) next(limit int64) group {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	g := group{cost: baseCost}
-	for _, c := range q.calls {
-		for i := range c.changes {
-			ch := &c.changes[i]
-			if len(g.changes) > 0 && g.cost+ch.cost() > limit {
+	for _, bulky := range []bool{q.bulkyFirst, !q.bulkyFirst} {
+		for _, c := range q.calls {
+			if c.bulky != bulky {
+				continue
+			}
+			full := g.add(c, limit)
+			if full {
 				return g
 			}
-			if i == 0 {
-				g.calls = append(g.calls, c)
-			}
-			g.changes, g.cost = append(g.changes, ch), g.cost+ch.cost()
 		}
 	}
 	return g
+}
+
+func (q *queue) passTurn() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.bulkyFirst = !q.bulkyFirst
+}
+
+// add takes as many of a call's changes as fit, and reports whether one did not.
+func (g *group) add(c *call, limit int64) (full bool) {
+	for i := range c.changes {
+		ch := &c.changes[i]
+		if len(g.changes) > 0 && g.cost+ch.cost() > limit {
+			return true
+		}
+		if i == 0 {
+			g.calls = append(g.calls, c)
+		}
+		g.changes, g.cost = append(g.changes, ch), g.cost+ch.cost()
+	}
+	return false
 }
 
 // settle answers the calls that the group's transaction has completed or failed.
@@ -109,7 +137,8 @@ func (g group) settle(err error) {
 	left := len(g.changes)
 	for _, c := range g.calls {
 		n := min(left, len(c.changes))
-		if c.changes, left = c.changes[n:], left-n; err != nil || len(c.changes) == 0 {
+		c.changes, left = c.changes[n:], left-n
+		if err != nil || len(c.changes) == 0 {
 			c.changes = nil
 			c.done <- err
 		}
@@ -145,12 +174,14 @@ func (s *Store) writeNext() bool {
 	defer func() { s.writer <- seat }()
 	err := s.serve(s.life, seat, false, func(ctx context.Context, c *conn) error {
 		// While the file is locked, calls come and give up.
-		if g = s.queue.next(s.budget.transaction); len(g.changes) == 0 {
+		g = s.queue.next(s.budget.transaction)
+		if len(g.changes) == 0 {
 			return nil
 		}
 		return s.write(ctx, c, g.cost, func() error { return s.takeAll(c, g.changes) })
 	})
 	g.settle(err)
+	s.queue.passTurn()
 	nudge(s.feed.wake)
 	return true
 }

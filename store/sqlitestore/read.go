@@ -45,7 +45,7 @@ const sharedKeys = 32
 // lookup is one call of Read. A reader owns it until it sends on done.
 type lookup struct {
 	store.Query
-	gaveUp    func() error // the Err of the caller's context
+	gaveUp    func() error // why the caller's context has ended, if it has
 	snapshots []store.Snapshot
 	done      chan error
 }
@@ -55,8 +55,10 @@ func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 	if err := s.interrupted(ctx); err != nil {
 		return nil, s.explain(err)
 	}
-	q.Keys = slices.Clone(q.Keys)
-	l := &lookup{Query: q, gaveUp: ctx.Err, snapshots: make([]store.Snapshot, len(q.Keys)), done: make(chan error, 1)}
+	q.Keys, q.Known, q.Slots = slices.Clone(q.Keys), slices.Clone(q.Known), slices.Clone(q.Slots)
+	ctx, stop := watch(ctx, &s.reads)
+	defer stop()
+	l := &lookup{Query: q, gaveUp: func() error { return ended(ctx) }, snapshots: make([]store.Snapshot, len(q.Keys)), done: make(chan error, 1)}
 	for readers := s.lookups; ; readers = nil {
 		select {
 		case readers <- l:
@@ -66,7 +68,7 @@ func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 			}
 			return l.snapshots, nil
 		case <-ctx.Done():
-			return nil, s.explain(ctx.Err())
+			return nil, s.explain(ended(ctx))
 		case <-s.life.Done():
 			return nil, s.explain(errClosed)
 		}
@@ -107,7 +109,7 @@ func (s *Store) gather(first *lookup) []*lookup {
 func (s *Store) answer(calls []*lookup) {
 	seat := s.readers.preferConnected(<-s.readers)
 	err := s.serve(s.life, seat, true, func(_ context.Context, c *conn) error {
-		if len(calls) > 1 || len(calls[0].Keys) > 1 {
+		if len(calls) > 1 || len(calls[0].Keys) > 1 || calls[0].Known != nil {
 			if _, err := c.exec("BEGIN"); err != nil {
 				return err
 			}
@@ -135,14 +137,42 @@ func (s *Store) lookUp(c *conn, l *lookup) error {
 		if s.life.Err() != nil {
 			return errClosed
 		}
-		r, err := c.read(nameOf(l.Cache, l.Keys[i]))
+		r, err := c.readKey(l.Query, i)
 		if err != nil {
 			return err
 		}
+		s.reads.Beat()
 		now := now()
 		l.snapshots[i] = store.Snapshot{Record: r.At(now), Now: now}
 	}
 	return nil
+}
+
+// readKey returns the record of a query's key i, without the data that the hints
+// let it leave out. With hints it takes several statements, so it needs a transaction.
+func (c *conn) readKey(q store.Query, i int) (store.Record, error) {
+	name := nameOf(q.Cache, q.Keys[i])
+	if q.Known == nil || q.Known[i] == 0 {
+		return c.read(name)
+	}
+	row, err := c.find(name)
+	if err != nil {
+		return store.Record{}, err
+	}
+	for n, v := range row.Values {
+		var data []byte
+		if v.ID != q.Known[i] && slices.Contains(q.Slots, v.Slot) {
+			err := c.each(`SELECT bytes FROM data WHERE record = ? AND value = ?`, []any{row.id, int64(v.ID)}, []any{&data}, nil)
+			if err != nil {
+				return store.Record{}, err
+			}
+			if !slices.Equal(v.Data, checksum(name, data)) {
+				return store.Record{}, errDamaged
+			}
+		}
+		row.Values[n].Data = data
+	}
+	return row.Record, nil
 }
 
 // read returns a record with its data. One statement sees one state of the file.

@@ -23,8 +23,7 @@ import (
 const (
 	readers = 4 // connections, beside the one that writes
 
-	// patience bounds Open.
-	patience = 5 * time.Second
+	openTimeout = 5 * time.Second
 )
 
 var errClosed = errors.New("the store is closed")
@@ -40,6 +39,8 @@ type Store struct {
 	lookups chan *lookup // unbuffered, so a call that gives up leaves nothing behind
 	queue   queue
 	feed    feed
+	reads   readLife
+	writes  writeLife
 
 	life       context.Context // ends at Close
 	end        context.CancelFunc
@@ -102,11 +103,11 @@ func Open(path string, opts ...Option) (*Store, error) {
 	}
 
 	s := &Store{path: resolved, budget: budget, log: cmp.Or(o.logger, slog.Default()), writer: newPool(1), readers: newPool(readers)}
-	s.lookups = make(chan *lookup)
+	s.lookups, s.writes.path = make(chan *lookup), resolved
 	s.queue.wake, s.feed.wake = make(chan struct{}, 1), make(chan struct{}, 1)
 	s.life, s.end = context.WithCancel(context.Background())
 
-	ctx, cancel := context.WithTimeout(s.life, patience)
+	ctx, cancel := context.WithTimeout(s.life, openTimeout)
 	defer cancel()
 	err = s.fitBudget(ctx)
 	if err == nil {
@@ -133,7 +134,8 @@ func (s *Store) Close() (err error) {
 		s.end()
 		s.background.Wait()
 		s.feed.close()
-		if err = errors.Join(s.readers.close(), s.writer.close()); err != nil {
+		err = errors.Join(s.readers.close(), s.writer.close())
+		if err != nil {
 			err = s.explain(err)
 		}
 	})

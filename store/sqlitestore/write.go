@@ -25,7 +25,8 @@ type change struct {
 func (s *Store) changeOf(b store.Batch, step store.Step, result *store.Result) change {
 	ch := change{Step: step, from: b.From, name: nameOf(b.Cache, step.Key), result: result}
 	ch.Value.Data = nil
-	if ch.tooLarge = len(step.Value.Data) > s.budget.value; !ch.tooLarge && step.Op == store.Commit {
+	ch.tooLarge = len(step.Value.Data) > s.budget.value
+	if !ch.tooLarge && step.Op == store.Commit {
 		ch.data = bytes.Clone(step.Value.Data)
 		ch.Value.Data = checksum(ch.name, ch.data)
 	}
@@ -42,7 +43,9 @@ func (s *Store) takeAll(c *conn, changes []*change) error {
 		if err != nil {
 			return err
 		}
-		if *ch.result, err = c.take(row, *ch); err != nil {
+		s.writes.Beat()
+		*ch.result, err = c.take(row, *ch)
+		if err != nil {
 			return err
 		}
 		if event := ch.Op.Event(); event != 0 && ch.result.Status == store.Done {
@@ -131,7 +134,8 @@ func (s *Store) Clear(ctx context.Context, sw store.Sweep) (string, error) {
 	err := s.run(ctx, s.writer, func(ctx context.Context, c *conn) error {
 		defer nudge(s.feed.wake)
 		return s.write(ctx, c, s.budget.transaction, func() (err error) {
-			if cursor, err = c.clearPage(first, endOf(sw.Cache), s.budget.rows()); err != nil || cursor != "" {
+			cursor, err = c.clearPage(first, endOf(sw.Cache), s.budget.rows())
+			if err != nil || cursor != "" {
 				return err
 			}
 			if err := c.notify(store.Cleared, nameOf(sw.Cache, ""), sw.From); err != nil {

@@ -1,0 +1,191 @@
+package sqlitestore_test
+
+// A file that is busy or stuck. These tests are not parallel, as each keeps the
+// machine busy. HERDLESS_FULL_SIZE runs them at their full sizes.
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/herdless/herdless"
+	coord "github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/store"
+)
+
+func sized[T any](quick, full T) T {
+	if os.Getenv("HERDLESS_FULL_SIZE") != "" {
+		return full
+	}
+	return quick
+}
+
+// counting returns a cache with the default StoreTimeout that counts the keys it loads.
+func counting(t *testing.T, path string, loads *atomic.Int64) *herdless.Cache[int, string] {
+	c, err := herdless.New(herdless.Config[int, string]{
+		Name: "busy", Store: open(t, path), TTL: time.Hour, MaxEntries: 200_000, Logger: slog.New(slog.DiscardHandler),
+		// A busy test machine needs more time in all, but no more silence.
+		MaxStoreWait: sized(time.Minute, 0), LeaseTTL: sized(20*time.Second, 0),
+		LoadMany: func(_ context.Context, keys []int) (map[int]string, error) {
+			loads.Add(int64(len(keys)))
+			time.Sleep(20 * time.Millisecond)
+			values := map[int]string{}
+			for _, key := range keys {
+				values[key] = strconv.Itoa(key)
+			}
+			return values, nil
+		},
+	})
+	must(t, err)
+	t.Cleanup(func() { must(t, c.Close(context.Background())) })
+	return c
+}
+
+func TestAWideBatchIsNotLoadedAgain(t *testing.T) {
+	path, keys := tempPath(t), make([]int, sized(1500, 10_000))
+	for i := range keys {
+		keys[i] = i
+	}
+	var loads atomic.Int64
+	for range 2 {
+		c := counting(t, path, &loads)
+		_, err := c.GetMany(t.Context(), keys)
+		must(t, err)
+		t.Logf("%d loads and %d store errors", loads.Load(), c.Stats().StoreErrors)
+	}
+	if loads.Load() != int64(len(keys)) {
+		t.Errorf("want %d loads", len(keys))
+	}
+}
+
+func TestManyLoadsInSeveralProcessesAreShared(t *testing.T) {
+	keys := sized(200, 500)
+	if path := os.Getenv(childPath); path != "" {
+		var loads atomic.Int64
+		c := counting(t, path, &loads)
+		fmt.Println("ready")
+		_, _ = io.ReadAll(os.Stdin) // until the parent says go
+		var wg sync.WaitGroup
+		for key := range keys {
+			wg.Go(func() {
+				if _, err := c.Get(t.Context(), key); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+		fmt.Print(strings.Repeat("loaded\n", int(loads.Load())))
+		return
+	}
+
+	path, children := tempPath(t), make([]*child, sized(3, 8))
+	for i := range children {
+		children[i] = startChild(t, path)
+		children[i].lines.Scan()
+	}
+	for _, c := range children {
+		c.stdin.Close()
+	}
+	loads := 0
+	for _, c := range children {
+		loads += strings.Count(strings.Join(c.finish(t), "\n"), "loaded")
+	}
+	t.Logf("%d loads", loads)
+	if loads < keys || loads > keys*105/100 {
+		t.Errorf("want about %d loads", keys)
+	}
+}
+
+// holdLock takes the file's write lock, as another process would.
+func holdLock(t *testing.T, path string) (run func(statements string)) {
+	db, err := sql.Open("sqlite", path+"?_pragma=busy_timeout(60000)&_pragma=synchronous(off)")
+	must(t, err)
+	db.SetMaxOpenConns(1)
+	t.Cleanup(func() { db.Close() })
+	run = func(statements string) {
+		_, err := db.Exec(statements)
+		must(t, err)
+	}
+	run("BEGIN IMMEDIATE")
+	return run
+}
+
+// patiently returns a context that lasts a minute, unless the file is silent.
+func patiently(t *testing.T, silence time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	return &coord.Context{Context: ctx, Silence: silence}
+}
+
+func TestALockThatIsHeldForGoodIsSilence(t *testing.T) {
+	path := tempPath(t)
+	s := open(t, path)
+	holdLock(t, path)
+	ctx, began := patiently(t, 250*time.Millisecond), time.Now()
+	var wg sync.WaitGroup
+	for range 10 {
+		wg.Go(func() {
+			if _, err := s.Apply(ctx, store.Batch{Cache: "c", Steps: []store.Step{seize("k")}}); !errors.Is(err, coord.ErrSilent) {
+				t.Errorf("Apply: %v, want silence", err)
+			}
+		})
+		wg.Go(func() {
+			if _, err := s.Clear(ctx, store.Sweep{Cache: "c"}); !errors.Is(err, coord.ErrSilent) {
+				t.Errorf("Clear: %v, want silence", err)
+			}
+		})
+	}
+	wg.Wait()
+	t.Logf("the calls ended after %v", time.Since(began))
+	_, err := s.Read(patiently(t, time.Minute), store.Query{Cache: "c", Keys: []string{"k"}})
+	must(t, err)
+}
+
+func TestAnotherProcessThatWritesIsNoSilence(t *testing.T) {
+	const silence = 500 * time.Millisecond
+	path := tempPath(t)
+	s := open(t, path)
+	run := holdLock(t, path)
+	run("PRAGMA cache_size = 1; CREATE TABLE filler (bytes)") // so that pages go to the log at once
+	result := make(chan error, 1)
+	go func() {
+		_, err := s.Apply(patiently(t, silence), store.Batch{Cache: "c", Steps: []store.Step{seize("k")}})
+		result <- err
+	}()
+	for range 50 {
+		run("INSERT INTO filler VALUES (zeroblob(100000))")
+		time.Sleep(silence / 20)
+	}
+	run("ROLLBACK")
+	must(t, <-result)
+}
+
+func TestACheckOfAKnownValueLeavesItsDataOut(t *testing.T) {
+	s, step := open(t, tempPath(t)), seize("k")
+	until := time.Now().Add(time.Hour)
+	commit := store.Step{Op: store.Commit, Key: "k", Token: step.Token, Value: store.Value{Slot: "s", Expires: until, Until: until, Data: []byte("data")}}
+	for _, step := range []store.Step{step, commit} {
+		_, err := s.Apply(t.Context(), store.Batch{Cache: "c", Steps: []store.Step{step}})
+		must(t, err)
+	}
+	for _, tc := range []struct {
+		known      store.Token
+		slot, want string
+	}{{step.Token, "s", ""}, {^step.Token, "s", "data"}, {^step.Token, "other", ""}, {0, "other", "data"}} {
+		got, err := s.Read(t.Context(), store.Query{Cache: "c", Keys: []string{"k"}, Known: []store.Token{tc.known}, Slots: []string{tc.slot}})
+		must(t, err)
+		if v := got[0].Values; len(v) != 1 || v[0].ID != step.Token || string(v[0].Data) != tc.want {
+			t.Errorf("%+v: got %+v", tc, v)
+		}
+	}
+}
