@@ -82,6 +82,9 @@ func Open(url string, opts ...Option) (*Store, error) {
 
 // Read implements [store.Store].
 func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+	if q.Known != nil && len(q.Known) != len(q.Keys) {
+		return nil, errors.New("herdless: Query.Known must be nil or as long as Query.Keys")
+	}
 	snapshots := make([]store.Snapshot, len(q.Keys))
 	var jobs []job
 	for server, targets := range s.place(q.Cache, len(q.Keys), func(i int) string { return q.Keys[i] }) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"slices"
 	"strings"
@@ -54,6 +55,9 @@ type lookup struct {
 func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
 	if err := s.interrupted(ctx); err != nil {
 		return nil, s.explain(err)
+	}
+	if q.Known != nil && len(q.Known) != len(q.Keys) {
+		return nil, errors.New("herdless: Query.Known must be nil or as long as Query.Keys")
 	}
 	q.Keys, q.Known, q.Slots = slices.Clone(q.Keys), slices.Clone(q.Known), slices.Clone(q.Slots)
 	ctx, stop := watch(ctx, &s.reads)
