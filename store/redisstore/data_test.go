@@ -213,7 +213,7 @@ func TestACallTakesOneRoundTrip(t *testing.T) {
 		got := commandCounts(t, admin)
 		got["time"] = min(got["time"], 2*n) // the read may have asked too
 		want := map[string]int{
-			"mget": 1,
+			"mget":    1,
 			"evalsha": 2 * n, "time": 2 * n, "getrange": 2 * n, "set": 2 * n, "pexpireat": 2 * n, "publish": n,
 		}
 		if !maps.Equal(got, want) {

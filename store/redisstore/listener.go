@@ -86,6 +86,21 @@ func (l *listener) close() {
 	l.halt()
 }
 
+// reportLoss has the subscribers check all that they have learnt from the store.
+// Those that are deaf will do so when the gap ends.
+func (l *listener) reportLoss() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, subs := range l.topics {
+		for sub := range subs {
+			if sub.state == store.Listening {
+				sub.tell(store.Deaf)
+				sub.tell(store.Listening)
+			}
+		}
+	}
+}
+
 // The callers of signal, halt and deafen hold l.mu.
 
 func (l *listener) signal() {

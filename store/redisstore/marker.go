@@ -14,6 +14,14 @@ import (
 // nothing and has a random text. Since Redis 7 scripts are neither saved nor
 // replicated, so a server that knows the marker is the one that was marked.
 
+// processMarker is a script that does nothing, and that nobody else sends.
+type processMarker struct{ source, hash string }
+
+func newProcessMarker() processMarker {
+	source := "return 1 -- " + rand.Text()
+	return processMarker{source, redis.NewScript(source).Hash()}
+}
+
 // markers scans servers, and checks each cursor against its marker.
 type markers struct {
 	// Scans share a marker, since a server before Redis 7.4 never drops a script.
@@ -32,9 +40,9 @@ func (m *markers) scan(ctx context.Context, server primary, prefix string, at po
 			return p, err
 		}
 	}
-	source := "return 1 -- " + rand.Text()
-	at.Cursor, at.Marker = 0, redis.NewScript(source).Hash()
-	p, err := scanAfter(ctx, server, sentOnce{redis.NewCmd(ctx, "eval", source, 0)}, prefix, at)
+	marker := newProcessMarker()
+	at.Cursor, at.Marker = 0, marker.hash
+	p, err := scanAfter(ctx, server, sentOnce{redis.NewCmd(ctx, "eval", marker.source, 0)}, prefix, at)
 	if err == nil {
 		m.latest.Store(server.addr, at.Marker)
 	}

@@ -108,6 +108,7 @@ func (s *subscription) check(ctx context.Context) error {
 	}
 	s.channels = wanted
 
+	l.store.watchServers(ctx)
 	state, err := s.probe(bounded)
 	if err != nil {
 		return err

@@ -76,6 +76,7 @@ func TestCluster(t *testing.T) {
 		{"overwrites foreign data", func(t *testing.T, c *testserver.RedisCluster) {
 			overwritesForeignData(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs()}))
 		}},
+		{"reports the loss of one shard, and none for a moved slot", clusterLosesOneShard},
 		{"works while a slot moves", trafficDuringMigration},
 		{"clears a key that moves behind the scan", clearDuringMigration},
 		{"fails a Clear whose client lacks a primary", clearWithAStaleClient},
