@@ -167,6 +167,18 @@ func (l *Link) trace(name string) time.Duration {
 	return keep
 }
 
+// WithoutTraces returns a record as an operator is shown it. The last minutes of
+// a Filter's announcement look like a trace, and are left out too.
+func (l *Link) WithoutTraces(name string, s store.Snapshot) store.Snapshot {
+	if l.Losses != nil && s.Announced.Sub(s.Now) <= traceLife {
+		s.Announced = time.Time{}
+	}
+	if _, isEntry := keys.AsEntry(name); isEntry {
+		s.Mark = store.Mark{}
+	}
+	return s
+}
+
 // traceExpiry marks records after an Expire step, which leaves nothing of a missing one.
 func (l *Link) traceExpiry(ctx context.Context, records []string) error {
 	steps := make([]store.Step, len(records))

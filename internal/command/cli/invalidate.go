@@ -99,6 +99,7 @@ func invalidate(ctx context.Context, conn *connection, names []string, storeKey 
 	}
 	done := make([]invalidated, len(names))
 	for i, r := range before {
+		r = conn.WithoutTraces(storeKeys[i], r)
 		done[i] = invalidated{quote.IfNeeded(names[i]), len(r.Values) > 0 || r.Lease.Token != 0 || r.Mark.ID != 0}
 	}
 	return done, conn.Invalidate(ctx, store.Delete, storeKeys)

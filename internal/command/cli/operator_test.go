@@ -99,6 +99,7 @@ func TestOperatorCommandsOnEveryStore(t *testing.T) {
 			for name, test := range map[string]func(site){
 				"invalidate-reaches-an-instance": invalidateReachesAnInstance,
 				"invalidate-announces":           invalidateAnnounces,
+				"traces-are-not-shown":           tracesAreNotShown,
 				"inspect-follows-a-key":          inspectFollowsAKey,
 				"inspect-shows-failures":         inspectShowsFailures,
 				"leases-are-listed":              leasesAreListed,
@@ -151,6 +152,18 @@ func invalidateAnnounces(s site) {
 	s.command("invalidate", "new").want(s.T, exitOK)
 	s.command("inspect", "new").want(s.T, exitNotFound, "passes any filter")
 	s.get(cache, "new")
+}
+
+func tracesAreNotShown(s site) {
+	cache, ctx := s.instance(nil), s.Context()
+	if err := errors.Join(cache.Invalidate(ctx, "deleted"), cache.Expire(ctx, "expired"), cache.InvalidateTags(ctx, "t")); err != nil {
+		s.Fatal(err)
+	}
+	for _, key := range []string{"deleted", "expired"} {
+		s.command("inspect", key, "--json").want(s.T, exitNotFound, `"state": "missing"`, `"announced_seconds": 0`+"\n")
+		s.command("invalidate", key).want(s.T, exitOK, "it was not in the store")
+	}
+	s.command("invalidate", "--tag", "t").want(s.T, exitOK, "it was not in the store")
 }
 
 func noKeys(context.Context) iter.Seq2[string, error] { return func(func(string, error) bool) {} }

@@ -2,6 +2,7 @@ package demo
 
 import (
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -44,7 +45,10 @@ func TestOverRedisAHerdCostsOneQueryAndNothingIsLeft(t *testing.T) {
 	if n := len(m.queries); n != 1 || len(m.answers) != 300 {
 		t.Errorf("%d queries for %d reads", n, len(m.answers))
 	}
-	if left := server.Client().Keys(t.Context(), "*").Val(); len(left) != 1 || left[0] != "another's" {
+	left := server.Client().Keys(t.Context(), "*").Val()
+	slices.Sort(left)
+	// The generation key is shared with any other fleet, and expires within a minute.
+	if !slices.Equal(left, []string{"another's", "herdless:!generation:0"}) {
 		t.Errorf("the server holds %q", left)
 	}
 }

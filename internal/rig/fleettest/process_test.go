@@ -14,14 +14,19 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/command/cli"
 )
 
 const (
 	childStore, childCache = "FLEETTEST_STORE", "FLEETTEST_CACHE"
+	childCommand           = "FLEETTEST_COMMAND" // if it is set, the process is the herdless command
 	childLeaseTTL          = 3 * time.Second
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(childCommand) != "" {
+		os.Exit(cli.Main())
+	}
 	if url := os.Getenv(childStore); url != "" {
 		if err := runChild(url, os.Getenv(childCache)); err != nil {
 			fmt.Println("error", err)
