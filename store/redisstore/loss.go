@@ -18,15 +18,15 @@ var _ store.LossReporter = (*Store)(nil)
 // of its slots. A primary with very few slots may have none, and is not watched.
 const generationNames = 1024
 
-// watches has a watch for each primary.
-type watches struct {
+// watchers has a watcher for each primary.
+type watchers struct {
 	mu     sync.Mutex
-	byAddr map[string]*watch // a lone server's address is ""; replaced, never changed
+	byAddr map[string]*watcher // a lone server's address is ""; replaced, never changed
 }
 
-// watch follows the server that holds one generation key. So it finds a shard
+// watcher follows the server that holds one generation key. So it finds a shard
 // again that comes back at another address.
-type watch struct {
+type watcher struct {
 	key    string
 	marker processMarker
 
@@ -54,16 +54,16 @@ func (s *Store) losses(ctx context.Context, q store.Query) ([]store.Loss, error)
 		return nil, err
 	}
 	began := time.Now()
-	addrs, watchOf := make([]string, len(q.Keys)), map[string]*watch{}
-	var watched []*watch
+	addrs, watcherOf := make([]string, len(q.Keys)), map[string]*watcher{}
+	var watched []*watcher
 	generations := &call{}
 	for i, key := range q.Keys {
 		addrs[i] = s.addrOf(ctx, s.key(q.Cache, key))
-		if _, seen := watchOf[addrs[i]]; seen {
+		if _, seen := watcherOf[addrs[i]]; seen {
 			continue
 		}
-		w := s.watchAt(ctx, addrs[i])
-		watchOf[addrs[i]] = w
+		w := s.watcherAt(ctx, addrs[i])
+		watcherOf[addrs[i]] = w
 		if w != nil {
 			watched, generations.keys = append(watched, w), append(generations.keys, w.key)
 		}
@@ -75,7 +75,7 @@ func (s *Store) losses(ctx context.Context, q store.Query) ([]store.Loss, error)
 	if err := s.pipe.do(ctx, generations); err != nil {
 		return nil, err
 	}
-	lossOf := map[*watch]store.Loss{}
+	lossOf := map[*watcher]store.Loss{}
 	for i, w := range watched {
 		generation, _ := generations.values[i].(string) // a missing key is nil
 		loss, err := s.catchUp(ctx, w, generation, began)
@@ -85,7 +85,7 @@ func (s *Store) losses(ctx context.Context, q store.Query) ([]store.Loss, error)
 		lossOf[w] = loss
 	}
 	for i, addr := range addrs {
-		losses[i] = lossOf[watchOf[addr]]
+		losses[i] = lossOf[watcherOf[addr]]
 	}
 	return losses, nil
 }
@@ -94,7 +94,7 @@ func (s *Store) losses(ctx context.Context, q store.Query) ([]store.Loss, error)
 // holds up neither the others nor the subscription.
 func (s *Store) watchServers(ctx context.Context) {
 	began := time.Now()
-	for _, w := range s.findWatches(ctx) {
+	for _, w := range s.findWatchers(ctx) {
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 			defer cancel()
@@ -105,7 +105,7 @@ func (s *Store) watchServers(ctx context.Context) {
 
 // catchUp returns the server's latest loss, once a check has seen the generation
 // or was sent after a time. Only one check of a server runs at once.
-func (s *Store) catchUp(ctx context.Context, w *watch, generation string, after time.Time) (store.Loss, error) {
+func (s *Store) catchUp(ctx context.Context, w *watcher, generation string, after time.Time) (store.Loss, error) {
 	for {
 		w.mu.Lock()
 		state, loss, check := w.state, w.loss, w.running
@@ -135,7 +135,7 @@ func (s *Store) catchUp(ctx context.Context, w *watch, generation string, after 
 }
 
 // runCheck checks the server, and tells the subscribers if it has had a new loss.
-func (s *Store) runCheck(ctx context.Context, w *watch, old *serverState, loss store.Loss, check *sharedCheck) (store.Loss, error) {
+func (s *Store) runCheck(ctx context.Context, w *watcher, old *serverState, loss store.Loss, check *sharedCheck) (store.Loss, error) {
 	now, err := s.checkServer(ctx, w.key, w.marker, old)
 	newLoss, proved := now.lossSince(old)
 	switch {
@@ -173,19 +173,19 @@ func (s *Store) addrOf(ctx context.Context, key string) string {
 	return node.Options().Addr
 }
 
-// watchAt returns the watch of a primary, or nil if it has no generation key.
-func (s *Store) watchAt(ctx context.Context, addr string) *watch {
-	s.watches.mu.Lock()
-	w := s.watches.byAddr[addr]
-	s.watches.mu.Unlock()
+// watcherAt returns the watcher of a primary, or nil if it has no generation key.
+func (s *Store) watcherAt(ctx context.Context, addr string) *watcher {
+	s.watchers.mu.Lock()
+	w := s.watchers.byAddr[addr]
+	s.watchers.mu.Unlock()
 	if w != nil && s.addrOf(ctx, w.key) == addr {
 		return w
 	}
-	return s.findWatches(ctx)[addr]
+	return s.findWatchers(ctx)[addr]
 }
 
-// findWatches gives each primary a watch, by the slots as they are now.
-func (s *Store) findWatches(ctx context.Context) map[string]*watch {
+// findWatchers gives each primary a watcher, by the slots as they are now.
+func (s *Store) findWatchers(ctx context.Context) map[string]*watcher {
 	names := generationNames
 	if s.cluster == nil {
 		names = 1
@@ -198,20 +198,20 @@ func (s *Store) findWatches(ctx context.Context) map[string]*watch {
 		}
 	}
 
-	s.watches.mu.Lock()
-	defer s.watches.mu.Unlock()
-	byKey := map[string]*watch{}
-	for _, w := range s.watches.byAddr {
+	s.watchers.mu.Lock()
+	defer s.watchers.mu.Unlock()
+	byKey := map[string]*watcher{}
+	for _, w := range s.watchers.byAddr {
 		byKey[w.key] = w
 	}
-	s.watches.byAddr = make(map[string]*watch, len(keyAt))
+	s.watchers.byAddr = make(map[string]*watcher, len(keyAt))
 	for addr, key := range keyAt {
 		if byKey[key] == nil {
-			byKey[key] = &watch{key: key, marker: newProcessMarker()}
+			byKey[key] = &watcher{key: key, marker: newProcessMarker()}
 		}
-		s.watches.byAddr[addr] = byKey[key]
+		s.watchers.byAddr[addr] = byKey[key]
 	}
-	return s.watches.byAddr
+	return s.watchers.byAddr
 }
 
 func (s *Store) generationKey(n int) string { return s.prefix + "!generation:" + strconv.Itoa(n) }

@@ -54,7 +54,7 @@ type Store struct {
 	clocks    clocks
 	markers   markers
 	listener  listener
-	watches   watches
+	watchers  watchers
 	warned    atomic.Pointer[time.Time] // when the fleet was last told that we are mute
 	closed    atomic.Bool
 }

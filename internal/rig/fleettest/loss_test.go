@@ -5,7 +5,6 @@ package fleettest
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,8 +17,6 @@ import (
 	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 )
-
-var fullLoss = flag.Bool("full-loss", false, "restart Redis under 10 instances with 20,000 keys, with the default timeouts")
 
 // watchful returns an instance that listens, and whose store has seen its servers.
 func (b backend) watchful(t *testing.T, cfg config) (*cache, store.LossReporter) {
@@ -129,18 +126,18 @@ func limited() (o *origin, limit *atomic.Pointer[int64]) {
 
 func TestRedisThatRestartsEmptyCausesNoBurst(t *testing.T) {
 	instances, keys, length, small := 3, 400, 2500*ms, int64(2)
-	if *fullLoss {
+	if fullSize {
 		instances, keys, length, small = 10, 20_000, 7*time.Second, 20
 	}
 	for name, capacity := range map[string]int64{"large origin": 1 << 20, "small origin": small, "origin down": 0} {
 		t.Run(name, func(t *testing.T) {
-			if !*fullLoss {
+			if !fullSize {
 				t.Parallel()
 			}
 			server := testserver.Redis(t)
 			o, limit := limited()
 			cfg := newConfig(o)
-			if *fullLoss {
+			if fullSize {
 				cfg.StoreTimeout, cfg.LeaseTTL = 0, 0
 			}
 			if capacity == 0 { // the copies expire during the test
@@ -159,7 +156,7 @@ func TestRedisThatRestartsEmptyCausesNoBurst(t *testing.T) {
 				f.readAll(t.Context())
 				time.Sleep(50 * ms)
 			}
-			if !*fullLoss { // however slow the machine, some reads find the empty server
+			if !fullSize { // however slow the machine, some reads find the empty server
 				f.awaitStore(t)
 				f.readAll(t.Context())
 			}
