@@ -142,3 +142,20 @@ func TestGetManySaysWhichKeysFailed(t *testing.T) {
 		}
 	})
 }
+
+func TestSetThatCannotBeSharedEndsABackoffWithoutItsNotice(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, deaf := newOrigin(0), &wire{Store: s}
+		deaf.muted.Store(true)
+		cfg := o.config(deaf)
+		cfg.LocalTTL = herdless.Off
+		c := open(t, cfg)
+		o.set(0, errOrigin)
+		is(t, get(t.Context(), c, "k").err, errOrigin)
+
+		o.set(0, nil)
+		cfg.Store, cfg.Codec = s, cannotMarshal{}
+		is(t, open(t, cfg).Set(t.Context(), "k", "set"), errOrigin)
+		get(t.Context(), c, "k").is(t, "k#2", 0)
+	})
+}

@@ -75,6 +75,8 @@ func (t failureTable) reconcile(key local.Key, record *coord.Record, at flight.I
 		f.checked = at
 	case f.err == nil && record.Note == nil: // a caller's load has decided
 		delete(t, key)
+	case f.id != 0 && record.Note == nil && record.Summary.Result.Current && record.Summary.Result.ID != f.id:
+		delete(t, key) // a success has followed it, though perhaps with no value to share
 	}
 }
 

@@ -128,7 +128,11 @@ func (f *fleet) checkCap(in *instance) {
 func (f *fleet) running(in *instance, m moment) (n int) {
 	for _, l := range f.loads {
 		reading := slices.ContainsFunc(l.yields, func(y span) bool { return y.begin.before(m) && m.before(y.end) })
-		if l.on == in && !m.before(l.begin) && l.runsAt(m) && !reading {
+		// A cancelled loader goes on without the slot that it lent, beside the load that is taking that.
+		borrowing := slices.ContainsFunc(l.yields, func(y span) bool {
+			return l.cutShort.at <= y.end.at && y.end.before(m) && m.at <= y.end.at+f.tripTime()
+		})
+		if l.on == in && !m.before(l.begin) && l.runsAt(m) && !reading && !borrowing {
 			n++
 		}
 	}
