@@ -101,8 +101,8 @@ type server struct {
 	view  redis.UniversalClient
 	lanes [kinds][sizes]lane
 
-	mu     sync.Mutex   // guards probes
-	probes [2]*progress // for each traffic, the one under way
+	// For each traffic, the probe under way. A lock would make a whole herd queue for it.
+	probes [2]atomic.Pointer[progress]
 }
 
 func newServer(p *pipe, view redis.UniversalClient, v *vitals) *server {
@@ -141,14 +141,15 @@ const probeLife = 8
 // probe starts a tiny call about the key, unless one is under way, and returns
 // its progress. ctx has a limit on silence.
 func (s *server) probe(ctx context.Context, t traffic, key string) *progress {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.probes[t] != nil || s.view == nil {
-		return s.probes[t]
+	if running := s.probes[t].Load(); running != nil || s.view == nil {
+		return running
 	}
 	limited, cancel := context.WithTimeout(context.Background(), probeLife*patience.Of(ctx).Silence)
 	p := &progress{Context: limited, began: time.Now()}
-	s.probes[t] = p
+	if !s.probes[t].CompareAndSwap(nil, p) {
+		cancel()
+		return s.probes[t].Load()
+	}
 	go func() {
 		defer cancel()
 		var cmd redis.Cmder = redis.NewIntCmd(p, "exists", key)
@@ -159,9 +160,7 @@ func (s *server) probe(ctx context.Context, t traffic, key string) *progress {
 		if cmd.Err() == nil {
 			s.replies[t].Beat()
 		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.probes[t] = nil
+		s.probes[t].Store(nil)
 	}()
 	return p
 }
