@@ -85,12 +85,13 @@ func (s *Store) readStarts(ctx context.Context, peeks []*peek, slots []string) (
 		return nil, nil, err
 	}
 	for _, p := range peeks {
-		start, valid := p.start.Val(), false
+		start := p.start.Val()
 		if len(start) < p.peekSize() {
 			p.snapshot.Record = decodeRecord(start).At(p.snapshot.Now)
 			continue
 		}
-		p.layout, valid = decodeHead(start)
+		layout, valid := decodeHead(start)
+		p.layout = layout
 		if !valid || p.known == 0 || p.length.Val() != int64(p.layout.size) {
 			wholly = append(wholly, p)
 			continue
