@@ -126,12 +126,12 @@ func (l *Link) replayFirst(ctx context.Context, records []string, toRead bool) e
 func (l *Link) replay(ctx context.Context) error {
 	err := l.replayRecords(ctx)
 	l.mu.Lock()
-	clear := l.outbox.clear
+	pending := l.outbox.clear
 	l.mu.Unlock()
-	if err != nil || clear.serial == 0 {
+	if err != nil || pending.serial == 0 {
 		return err
 	}
-	cursor, err := l.sweep(ctx, clear.cursor)
+	cursor, err := l.sweep(ctx, pending.cursor)
 	r := answered
 	switch {
 	case errors.Is(err, errTimeout), errors.Is(err, errTooSlow):
@@ -139,7 +139,7 @@ func (l *Link) replay(ctx context.Context) error {
 	case err != nil:
 		r = refused
 	}
-	l.changeOutbox(func(o *outbox) { o.swept(clear, cursor, r) })
+	l.changeOutbox(func(o *outbox) { o.swept(pending, cursor, r) })
 	return err
 }
 
