@@ -27,12 +27,13 @@ func (b *batch) shares(targets []target) iter.Seq[[]target] {
 	return slices.Chunk(targets, 250)
 }
 
-func (b *batch) isBulky(share []target) bool {
+func (b *batch) laneOf(share []target) lane {
 	size := 0
 	for _, t := range share {
 		size += len(b.Steps[t.index].Value.Data)
 	}
-	return len(share) > wide || size >= largeItem
+	op := b.Steps[share[0].index].Op
+	return lane{bulky: len(share) > wide && op != store.Renew || size >= largeItem, asking: op == store.Acquire}
 }
 
 func (b *batch) apply(ctx context.Context, c *conn, targets []target) error {

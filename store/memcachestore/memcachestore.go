@@ -90,7 +90,7 @@ func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 	for server, targets := range s.place(q.Cache, len(q.Keys), func(i int) string { return q.Keys[i] }) {
 		// An item comes whole or not at all, so the hint only warns that it is large.
 		bulky := len(targets) > wide || q.Known != nil && slices.ContainsFunc(targets, func(t target) bool { return q.Known[t.index] != 0 })
-		jobs = append(jobs, job{server, bulky, func(c *conn) error {
+		jobs = append(jobs, job{server, lane{bulky: bulky, asking: true}, func(c *conn) error {
 			v, err := c.view(q.Cache, targets)
 			if err != nil {
 				return err
@@ -118,7 +118,7 @@ func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 			return []store.Result{result}, err
 		}
 		for share := range call.shares(targets) {
-			jobs = append(jobs, job{server, call.isBulky(share), func(c *conn) error { return call.apply(ctx, c, share) }})
+			jobs = append(jobs, job{server, call.laneOf(share), func(c *conn) error { return call.apply(ctx, c, share) }})
 		}
 	}
 	if err := runAll(ctx, writes, jobs); err != nil {
@@ -132,7 +132,7 @@ func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 func (s *Store) Clear(ctx context.Context, sw store.Sweep) (string, error) {
 	var jobs []job
 	for _, server := range s.servers {
-		jobs = append(jobs, job{server, false, func(c *conn) error { return c.delete(generationKey(sw.Cache)) }})
+		jobs = append(jobs, job{server, lane{}, func(c *conn) error { return c.delete(generationKey(sw.Cache)) }})
 	}
 	return "", runAll(ctx, writes, jobs)
 }
@@ -151,7 +151,7 @@ const wide, largeItem = 64, 16 << 10
 // job is the part of a call that one connection serves.
 type job struct {
 	server *server
-	bulky  bool
+	lane   lane
 	do     func(*conn) error
 }
 
@@ -165,7 +165,7 @@ func runAll(ctx context.Context, kind traffic, jobs []job) error {
 	defer cancel(nil)
 	run := func(j job) error {
 		defer j.server.watch(ctx, kind, cancel)()
-		return j.server.with(ctx, j.bulky, j.do)
+		return j.server.with(ctx, j.lane, j.do)
 	}
 	errs := make([]error, len(jobs))
 	var wg sync.WaitGroup

@@ -19,9 +19,11 @@ type server struct {
 	seed    uint64 // for pick
 	options options
 	turns   turns // one for each connection in use
-	bulky   turns // one more for a bulky job; they are fewer, so small jobs always find a connection
-	life    life
-	noStats atomic.Bool // it hangs up on the stats command, as twemproxy does
+	// A job of these kinds first waits for one of fewer turns, so that the others
+	// always find a connection soon.
+	bulky, asking turns
+	life          life
+	noStats       atomic.Bool // it hangs up on the stats command, as twemproxy does
 
 	mu     sync.Mutex // guards idle and closed
 	idle   []*conn
@@ -31,15 +33,18 @@ type server struct {
 func newServer(addr string, o options) *server {
 	return &server{
 		addr: addr, seed: seedOf(addr), options: o,
-		turns: make(turns, o.maxConns), bulky: make(turns, max(o.maxConns/2, 1)),
+		turns: make(turns, o.maxConns), bulky: make(turns, max(o.maxConns/2, 1)), asking: make(turns, max(o.maxConns*3/4, 1)),
 	}
 }
 
 // turns holds one token for each turn that is taken.
 type turns chan struct{}
 
-// take waits for a turn, and holds it while do runs.
-func (t turns) take(ctx context.Context, do func() error) error {
+// takeIf runs do, and if needed waits for a turn and holds it meanwhile.
+func (t turns) takeIf(ctx context.Context, needed bool, do func() error) error {
+	if !needed {
+		return do()
+	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -52,14 +57,21 @@ func (t turns) take(ctx context.Context, do func() error) error {
 	}
 }
 
+// lane says which turns a job needs beside that of its connection.
+type lane struct {
+	bulky bool // it has many keys, or is known to move many bytes
+	// It reads or asks for leases. A crowd of such jobs must not delay the renewals
+	// and commits that it is waiting for, or their leases would lapse.
+	asking bool
+}
+
 // with lends do a connection, which is cut when ctx ends.
-func (s *server) with(ctx context.Context, bulky bool, do func(*conn) error) (err error) {
-	inTurn := func() error { return s.turns.take(ctx, func() error { return s.lend(ctx, do) }) }
-	if bulky {
-		err = s.bulky.take(ctx, inTurn)
-	} else {
-		err = inTurn()
-	}
+func (s *server) with(ctx context.Context, l lane, do func(*conn) error) error {
+	err := s.bulky.takeIf(ctx, l.bulky, func() error {
+		return s.asking.takeIf(ctx, l.asking, func() error {
+			return s.turns.takeIf(ctx, true, func() error { return s.lend(ctx, do) })
+		})
+	})
 	if err == nil {
 		return nil
 	}

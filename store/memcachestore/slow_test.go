@@ -40,7 +40,7 @@ func newFleet(t *testing.T, url string, instances, valueSize int, opts ...memcac
 	f, value := &fleet{}, strings.Repeat("v", valueSize)
 	for range instances {
 		c, err := herdless.New(herdless.Config[string, string]{
-			Name: cache, Store: open(t, url, opts...), TTL: time.Hour, MaxEntries: 200_000, Logger: slog.New(slog.DiscardHandler),
+			Name: cache, Store: open(t, url, opts...), TTL: time.Hour, MaxEntries: 200_000, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 			// A busy test machine needs more time in all, but no more silence.
 			MaxStoreWait: sized(patience, 0), LeaseTTL: sized(10*time.Second, 0),
 			LoadMany: func(_ context.Context, keys []string) (map[string]string, error) {
@@ -77,11 +77,12 @@ func (f *fleet) herd(t *testing.T, keys []string) {
 
 func (f *fleet) wantLoads(t *testing.T, atMost int) {
 	t.Helper()
-	var errs uint64
+	var errs, takeovers uint64
 	for _, c := range f.caches {
-		errs += c.Stats().StoreErrors
+		stats := c.Stats()
+		errs, takeovers = errs+stats.StoreErrors, takeovers+stats.Takeovers
 	}
-	t.Logf("%d loads and %d store errors", f.loads.Load(), errs)
+	t.Logf("%d loads, %d store errors and %d takeovers", f.loads.Load(), errs, takeovers)
 	if f.loads.Load() > int64(atMost) {
 		t.Errorf("want at most %d loads", atMost)
 	}

@@ -47,7 +47,7 @@ func (s *Store) tick(ctx context.Context, server *server, cache string, t target
 	}
 	if len(own.result) == 0 {
 		// If this fails, the others are still waiting, and the next one tries.
-		err := server.with(ctx, false, func(conn *conn) error {
+		err := server.with(ctx, lane{}, func(conn *conn) error {
 			return retry(ctx, conn, cache, []target{t}, func(v *view, t target) error { return s.counters.write(c, v, t) })
 		})
 		if err != nil {

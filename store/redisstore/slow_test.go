@@ -247,6 +247,9 @@ func TestAKnownValueIsNotMoved(t *testing.T) {
 
 func TestAPlainClientUsesAClusterOfOneShard(t *testing.T) {
 	t.Parallel()
+	if testserver.IsRedis6(t) {
+		t.Skip("the commands that set up this Cluster came in Redis 7")
+	}
 	server := testserver.Redis(t, "--cluster-enabled", "yes", "--cluster-port", fmt.Sprint(testserver.FreePort(t)))
 	admin := server.Client()
 	must(t, admin.Do(t.Context(), "cluster", "addslotsrange", 0, 16383).Err())

@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -33,7 +32,7 @@ func sized[T any](quick, full T) T {
 // counting returns a cache with the default StoreTimeout that counts the keys it loads.
 func counting(t *testing.T, path string, loads *atomic.Int64) *herdless.Cache[int, string] {
 	c, err := herdless.New(herdless.Config[int, string]{
-		Name: "busy", Store: open(t, path), TTL: time.Hour, MaxEntries: 200_000, Logger: slog.New(slog.DiscardHandler),
+		Name: "busy", Store: open(t, path), TTL: time.Hour, MaxEntries: 200_000, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		// A busy test machine needs more time in all, but no more silence.
 		MaxStoreWait: sized(time.Minute, 0), LeaseTTL: sized(20*time.Second, 0),
 		LoadMany: func(_ context.Context, keys []int) (map[int]string, error) {
@@ -84,7 +83,7 @@ func TestManyLoadsInSeveralProcessesAreShared(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		fmt.Print(strings.Repeat("loaded\n", int(loads.Load())))
+		fmt.Println("loaded", loads.Load(), "with", c.Stats().StoreErrors, "store errors and", c.Stats().Takeovers, "takeovers")
 		return
 	}
 
@@ -98,7 +97,11 @@ func TestManyLoadsInSeveralProcessesAreShared(t *testing.T) {
 	}
 	loads := 0
 	for _, c := range children {
-		loads += strings.Count(strings.Join(c.finish(t), "\n"), "loaded")
+		report, n := c.finish(t)[0], 0
+		_, err := fmt.Sscanf(report, "loaded %d", &n)
+		must(t, err)
+		t.Log(report)
+		loads += n
 	}
 	t.Logf("%d loads", loads)
 	if loads < keys || loads > keys*105/100 {

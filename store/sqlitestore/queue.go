@@ -17,14 +17,35 @@ type queue struct {
 
 	mu    sync.Mutex // guards the rest
 	calls []*call    // oldest first
-	// Bulky calls and small ones take turns to go first, so neither holds up the other.
-	bulkyFirst bool
+	first lane       // whose calls go first in the next transaction
+}
+
+// lane is a kind of call. The lanes take turns to go first, so that no crowd of
+// claims and no large batch can delay a renewal or a commit until its lease lapses.
+type lane uint8
+
+const (
+	small  lane = iota // and renewals of any number of leases
+	asking             // for a few leases
+	bulky
+	lanes
+)
+
+func laneOf(op store.Op, cost int64) lane {
+	switch {
+	case op != store.Renew && cost > 4*rowCost:
+		return bulky
+	case op == store.Acquire:
+		return asking
+	default:
+		return small
+	}
 }
 
 // call is one call of Apply. The writer owns it until it sends on done.
 type call struct {
 	changes []change // those that are not yet committed
-	bulky   bool     // it needs much of a transaction, or several
+	lane    lane
 	done    chan error
 }
 
@@ -43,7 +64,7 @@ func (s *Store) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 		c.changes[i] = s.changeOf(b, step, &results[i])
 		cost += c.changes[i].cost()
 	}
-	c.bulky = cost > 4*rowCost
+	c.lane = laneOf(b.Steps[0].Op, cost)
 	ctx, stop := watch(ctx, &s.writes)
 	defer stop()
 	s.queue.add(c)
@@ -97,9 +118,9 @@ func (q *queue) next(limit int64) group {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	g := group{cost: baseCost}
-	for _, bulky := range []bool{q.bulkyFirst, !q.bulkyFirst} {
+	for turn := range lanes {
 		for _, c := range q.calls {
-			if c.bulky != bulky {
+			if c.lane != (q.first+turn)%lanes {
 				continue
 			}
 			full := g.add(c, limit)
@@ -114,7 +135,7 @@ func (q *queue) next(limit int64) group {
 func (q *queue) passTurn() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.bulkyFirst = !q.bulkyFirst
+	q.first = (q.first + 1) % lanes
 }
 
 // add takes as many of a call's changes as fit, and reports whether one did not.

@@ -1,16 +1,22 @@
 package sqlitestore
 
-import "testing"
+import (
+	"testing"
 
-func TestSmallAndBulkyCallsTakeTurns(t *testing.T) {
+	"github.com/herdless/herdless/store"
+)
+
+func TestCommitsClaimsAndBulkyCallsTakeTurns(t *testing.T) {
 	var q queue
-	bulky := &call{changes: make([]change, 100), bulky: true, done: make(chan error, 1)}
-	small := &call{changes: make([]change, 1), done: make(chan error, 1)}
-	q.add(bulky)
-	q.add(small)
-	for _, want := range []*call{small, bulky} {
+	add := func(op store.Op, steps int64) *call {
+		c := &call{changes: make([]change, steps), lane: laneOf(op, steps*rowCost)}
+		q.add(c)
+		return c
+	}
+	batch, claim, commit := add(store.Commit, 100), add(store.Acquire, 1), add(store.Commit, 1)
+	for turn, want := range []*call{commit, claim, batch, commit} {
 		if got := q.next(0).calls[0]; got != want {
-			t.Errorf("the turn went to the call with %d steps", len(got.changes))
+			t.Errorf("turn %d went to lane %d, want %d", turn, got.lane, want.lane)
 		}
 		q.passTurn()
 	}
