@@ -33,7 +33,7 @@ func (b *batch) laneOf(share []target) lane {
 		size += len(b.Steps[t.index].Value.Data)
 	}
 	op := b.Steps[share[0].index].Op
-	return lane{bulky: len(share) > wide && op != store.Renew || size >= largeItem, asking: op == store.Acquire}
+	return lane{bulky: len(share) > wide || size >= largeItem, asking: op == store.Acquire, renewing: op == store.Renew}
 }
 
 func (b *batch) apply(ctx context.Context, c *conn, targets []target) error {

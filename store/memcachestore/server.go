@@ -21,9 +21,9 @@ type server struct {
 	turns   turns // one for each connection in use
 	// A job of these kinds first waits for one of fewer turns, so that the others
 	// always find a connection soon.
-	bulky, asking turns
-	life          life
-	noStats       atomic.Bool // it hangs up on the stats command, as twemproxy does
+	bulky, asking, renewing turns
+	life                    life
+	noStats                 atomic.Bool // it hangs up on the stats command, as twemproxy does
 
 	mu     sync.Mutex // guards idle and closed
 	idle   []*conn
@@ -31,9 +31,10 @@ type server struct {
 }
 
 func newServer(addr string, o options) *server {
+	quarters := func(n int) turns { return make(turns, max(o.maxConns*n/4, 1)) }
 	return &server{
 		addr: addr, seed: seedOf(addr), options: o,
-		turns: make(turns, o.maxConns), bulky: make(turns, max(o.maxConns/2, 1)), asking: make(turns, max(o.maxConns*3/4, 1)),
+		turns: quarters(4), asking: quarters(3), bulky: quarters(2), renewing: quarters(1),
 	}
 }
 
@@ -63,11 +64,18 @@ type lane struct {
 	// It reads or asks for leases. A crowd of such jobs must not delay the renewals
 	// and commits that it is waiting for, or their leases would lapse.
 	asking bool
+	// It renews leases. Bulky jobs of this kind come at their own pace, however slow the
+	// server, so they must not crowd out the commits that would end them.
+	renewing bool
 }
 
 // with lends do a connection, which is cut when ctx ends.
 func (s *server) with(ctx context.Context, l lane, do func(*conn) error) error {
-	err := s.bulky.takeIf(ctx, l.bulky, func() error {
+	large := s.bulky
+	if l.renewing {
+		large = s.renewing
+	}
+	err := large.takeIf(ctx, l.bulky, func() error {
 		return s.asking.takeIf(ctx, l.asking, func() error {
 			return s.turns.takeIf(ctx, true, func() error { return s.lend(ctx, do) })
 		})
