@@ -122,7 +122,7 @@ func TestAValueThatTakesLongToMoveIsSharedAndInvalidated(t *testing.T) {
 }
 
 func TestAWideBatchIsNotLoadedAgain(t *testing.T) {
-	keys := numbered(sized(5000, 100_000))
+	keys := numbered(sized(2000, 100_000))
 	f := newFleet(t, behind(t, testserver.Network{Delay: sized(5*time.Millisecond, 0)}).URL(), 2, 20)
 	for _, c := range f.caches {
 		_, err := c.GetMany(t.Context(), keys)

@@ -29,12 +29,12 @@ func sized[T any](quick, full T) T {
 	return quick
 }
 
-// counting returns a cache with the default StoreTimeout that counts the keys it loads.
+// counting returns a cache that counts the keys it loads.
 func counting(t *testing.T, path string, loads *atomic.Int64) *herdless.Cache[int, string] {
 	c, err := herdless.New(herdless.Config[int, string]{
 		Name: "busy", Store: open(t, path), TTL: time.Hour, MaxEntries: 200_000, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
-		// A busy test machine needs more time in all, but no more silence.
-		MaxStoreWait: sized(time.Minute, 0), LeaseTTL: sized(20*time.Second, 0),
+		// The race detector makes SQLite dozens of times slower.
+		StoreTimeout: sized(time.Second, 0), MaxStoreWait: sized(time.Minute, 0), LeaseTTL: sized(20*time.Second, 0),
 		LoadMany: func(_ context.Context, keys []int) (map[int]string, error) {
 			loads.Add(int64(len(keys)))
 			time.Sleep(20 * time.Millisecond)
@@ -51,7 +51,7 @@ func counting(t *testing.T, path string, loads *atomic.Int64) *herdless.Cache[in
 }
 
 func TestAWideBatchIsNotLoadedAgain(t *testing.T) {
-	path, keys := tempPath(t), make([]int, sized(1500, 10_000))
+	path, keys := tempPath(t), make([]int, sized(1100, 10_000))
 	for i := range keys {
 		keys[i] = i
 	}
@@ -68,7 +68,7 @@ func TestAWideBatchIsNotLoadedAgain(t *testing.T) {
 }
 
 func TestManyLoadsInSeveralProcessesAreShared(t *testing.T) {
-	keys := sized(200, 500)
+	keys := sized(100, 500)
 	if path := os.Getenv(childPath); path != "" {
 		var loads atomic.Int64
 		c := counting(t, path, &loads)

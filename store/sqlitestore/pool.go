@@ -184,6 +184,7 @@ func (s *Store) connect(seat *seat) error {
 	c, err := s.openFile(seat.damage)
 	if err == nil {
 		seat.conn, seat.damage = c, damage{}
+		s.reads.Beat() // it has read the file's header
 	}
 	return err
 }

@@ -187,7 +187,7 @@ func (s *Store) keepWriting() {
 
 // writeNext commits one group, and reports whether there was one.
 func (s *Store) writeNext() bool {
-	g := s.queue.next(s.budget.transaction)
+	g := s.queue.next(s.groupLimit)
 	if len(g.changes) == 0 {
 		return false
 	}
@@ -195,14 +195,30 @@ func (s *Store) writeNext() bool {
 	defer func() { s.writer <- seat }()
 	err := s.serve(s.life, seat, false, func(ctx context.Context, c *conn) error {
 		// While the file is locked, calls come and give up.
-		g = s.queue.next(s.budget.transaction)
+		g = s.queue.next(s.groupLimit)
 		if len(g.changes) == 0 {
 			return nil
 		}
-		return s.write(ctx, c, g.cost, func() error { return s.takeAll(c, g.changes) })
+		return s.write(ctx, c, g.cost, func() error {
+			began := time.Now()
+			err := s.takeAll(c, g.changes)
+			s.groupLimit = min(nextLimit(s.groupLimit, g.cost, time.Since(began)), s.budget.transaction)
+			return err
+		})
 	})
 	g.settle(err)
 	s.queue.passTurn()
 	nudge(s.feed.wake)
 	return true
+}
+
+// nextLimit returns the most that a group may cost, after one that took so long.
+// Other processes see no life in a transaction until it commits, so on a host
+// that is short of CPU the groups must shrink.
+func nextLimit(limit, cost int64, took time.Duration) int64 {
+	const target, least = 20 * time.Millisecond, baseCost + 4*rowCost
+	if took > target {
+		return max(min(limit, cost)/2, least)
+	}
+	return limit + rowCost
 }

@@ -2,6 +2,7 @@ package sqlitestore
 
 import (
 	"testing"
+	"time"
 
 	"github.com/herdless/herdless/store"
 )
@@ -19,5 +20,13 @@ func TestCommitsClaimsAndBulkyCallsTakeTurns(t *testing.T) {
 			t.Errorf("turn %d went to lane %d, want %d", turn, got.lane, want.lane)
 		}
 		q.passTurn()
+	}
+}
+
+func TestGroupsShrinkWhileTheyAreSlowAndGrowBack(t *testing.T) {
+	const full = 4 << 20
+	slow := nextLimit(full, full, time.Second)
+	if slow >= full || nextLimit(slow, slow, time.Millisecond) <= slow {
+		t.Errorf("the limit went from %d to %d, or did not grow again", full, slow)
 	}
 }

@@ -42,6 +42,8 @@ type Store struct {
 	reads   readLife
 	writes  writeLife
 
+	groupLimit int64 // the cost of the next transaction at most; only keepWriting uses it
+
 	life       context.Context // ends at Close
 	end        context.CancelFunc
 	background sync.WaitGroup
@@ -105,6 +107,7 @@ func Open(path string, opts ...Option) (*Store, error) {
 	s := &Store{path: resolved, budget: budget, log: cmp.Or(o.logger, slog.Default()), writer: newPool(1), readers: newPool(readers)}
 	s.lookups, s.writes.path = make(chan *lookup), resolved
 	s.queue.wake, s.feed.wake = make(chan struct{}, 1), make(chan struct{}, 1)
+	s.groupLimit = budget.transaction
 	s.life, s.end = context.WithCancel(context.Background())
 
 	ctx, cancel := context.WithTimeout(s.life, openTimeout)
