@@ -439,7 +439,7 @@ func (s slowGrants) Apply(ctx context.Context, b store.Batch) ([]store.Result, e
 }
 
 func TestLeaseWhoseGrantWasSlowIsRenewedInTime(t *testing.T) {
-	inSilence(t, func(t *testing.T, f *silentFleet) {
+	inSilence(t, func(_ *testing.T, f *silentFleet) {
 		f.loadTime.Store(int64(5 * time.Second))
 		cfg := intConfig{TTL: time.Hour, LeaseTTL: 3 * time.Second, StoreTimeout: time.Minute}
 		rival := f.start(cfg)
