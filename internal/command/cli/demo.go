@@ -15,12 +15,12 @@ import (
 )
 
 type demoCmd struct {
-	Scenario  string        `default:"hot-key" help:"What befalls the origin: hot-key, mass-expiry, cold-start, absent-keys or origin-down."`
+	Scenario  string        `default:"hot-key" help:"What befalls the origin: hot-key, mass-expiry, cold-start, absent-keys, origin-down or store-restart."`
 	Instances int           `default:"30" help:"Instances in the fleet."`
 	Callers   int           `default:"100" help:"Callers on each instance. Each reads once a second."`
 	LoadTime  time.Duration `default:"50ms" help:"How long a query takes."`
 	// It has no environment variable, which might name a store in production.
-	Store string `placeholder:"URL" help:"Share a real store: a redis:// or memcached:// URL, or a file's path. The default is in memory."`
+	Store string `placeholder:"URL" help:"Share a real store: a redis:// or memcached:// URL, or a file's path. The default is in memory, which store-restart needs."`
 	HTML  string `placeholder:"FILE" help:"Also write a self-contained page with plots."`
 	SVG   string `placeholder:"FILE" help:"Also write the plots as an image."`
 }
@@ -32,6 +32,7 @@ Examples:
 
     herdless demo
     herdless demo --scenario origin-down --html demo.html
+    herdless demo --scenario store-restart
     herdless demo --store redis://localhost:6379`
 }
 
@@ -44,6 +45,9 @@ func (c *demoCmd) Run(ctx context.Context, out *streams) error {
 		return exitError{exitUsage, err}
 	}
 	if c.Store != "" {
+		if err := options.CheckRealStore(); err != nil {
+			return exitError{exitUsage, err}
+		}
 		l, err := locate(c.Store)
 		if err != nil {
 			return err

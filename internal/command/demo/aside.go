@@ -54,6 +54,12 @@ func (c *cacheAside) keep(p product) {
 	}
 }
 
+func (c *cacheAside) flush() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	clear(c.entries)
+}
+
 func (c *cacheAside) missed() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()

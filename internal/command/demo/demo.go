@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/herdless/herdless/store"
@@ -36,6 +37,8 @@ type Options struct {
 
 	Store     store.Store // nil for one in memory
 	StoreName string      // for the reader of the report
+
+	flush func() // empties the store; only Run's own store has one
 }
 
 // Check names the flag whose value Run would refuse.
@@ -53,6 +56,14 @@ func (o Options) Check() error {
 		return fmt.Errorf("herdless: with %s, --callers must be from 1 to %d", count(o.Instances, "instance"), maxCallers/o.Instances)
 	case o.LoadTime < minLoadTime || o.LoadTime > maxLoadTime:
 		return fmt.Errorf("herdless: --load-time must be from %v to %v", minLoadTime, maxLoadTime)
+	}
+	return nil
+}
+
+// CheckRealStore refuses a scenario that would harm a store of the user's.
+func (o Options) CheckRealStore() error {
+	if s, _ := o.scenario(); s.emptied > 0 {
+		return fmt.Errorf("herdless: --scenario %s empties its store, and the demo never does that to yours; leave out --store", s.name)
 	}
 	return nil
 }
@@ -88,7 +99,10 @@ func Run(ctx context.Context, o Options, w io.Writer) (*Report, error) {
 		return nil, err
 	}
 	if o.Store == nil {
-		o.Store, o.StoreName = memstore.New(), "in memory"
+		own := memstore.New()
+		o.Store, o.StoreName, o.flush = own, "in memory", own.Flush
+	} else if err := o.CheckRealStore(); err != nil {
+		return nil, err
 	}
 	if err := probe(ctx, o.Store); err != nil {
 		return nil, err
@@ -126,13 +140,11 @@ func (r *Report) play(ctx context.Context, db *database, m mode, progress io.Wri
 	var answers []answer
 	err := f.start(traffic)
 	if err == nil {
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			answers = send(traffic, r.schedule, origin.began(), r.options.beat(), f.get)
-		}()
+		var running sync.WaitGroup
+		running.Go(func() { answers = send(traffic, r.schedule, origin.began(), r.options.beat(), f.get) })
+		running.Go(func() { f.loseData(traffic) })
 		r.watch(traffic, f, progress, stop)
-		<-done
+		running.Wait()
 		err = context.Cause(traffic)
 	}
 	stop(nil)

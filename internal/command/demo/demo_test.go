@@ -82,6 +82,29 @@ func TestEachProtectionAnswersItsScenario(t *testing.T) {
 	}
 }
 
+func TestAnEmptiedStoreIsRefilledEvenly(t *testing.T) {
+	r, _ := runInBubble(t, Options{Scenario: "store-restart", Instances: 10, Callers: 150, LoadTime: 50 * time.Millisecond})
+	s, off, on := r.scenario, r.results[0], r.results[1]
+	if len(off.queries) < 2*s.keys || off.peak() < s.keys || off.failed() == 0 {
+		t.Errorf("cache-aside: %d queries, %d at once, %d failed", len(off.queries), off.peak(), off.failed())
+	}
+	if n := len(on.queries); n < s.keys*9/10 || n > s.keys || on.peak() > 2*poolSize || on.failed() > 0 || on.waited > off.waited/10 {
+		t.Errorf("local copies: %d queries, %d at once, %d failed, %d waited", n, on.peak(), on.failed(), on.waited)
+	}
+	eachSecond := make([]int, s.length/time.Second+1)
+	for _, q := range on.queries {
+		eachSecond[q.from/time.Second]++
+	}
+	if eachSecond[0] > 0 || off.queries[0].from < s.emptied || slices.Max(eachSecond) > s.keys/4 {
+		t.Errorf("queries in each second: %v; cache-aside's first came after %v", eachSecond, off.queries[0].from)
+	}
+	checkPage(t, r)
+	var image strings.Builder
+	if err := r.WriteSVG(&image); err != nil || strings.Count(image.String(), "store emptied") != 4 {
+		t.Errorf("the plots do not mark the loss: %v", err)
+	}
+}
+
 func TestOneCallerIsEnough(t *testing.T) {
 	for _, s := range scenarios(time.Second) {
 		r, _ := runInBubble(t, Options{Scenario: s.name, Instances: 1, Callers: 1, LoadTime: time.Millisecond})

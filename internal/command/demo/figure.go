@@ -31,6 +31,7 @@ type figure struct {
 	Rows           []row
 	Seconds        []tick
 	Outage         *band
+	Emptied        int // where the store loses its data, or zero
 	Failures       bool
 }
 
@@ -68,7 +69,7 @@ func (r *Report) figure() figure {
 
 	f := figure{
 		Width: figureWidth, Height: firstPlotTop + rowPitch + plotHeight + 62,
-		Left: leftMargin, PlotWidth: steps * pixelsPerStep, PlotHeight: plotHeight, Title: s.title,
+		Left: leftMargin, PlotWidth: steps * pixelsPerStep, PlotHeight: plotHeight, Title: s.title, Emptied: x(s.emptied),
 		Caption: fmt.Sprintf("%s: %s in one process, %s a second, %v a query, %d connections.", s.title,
 			count(r.options.Instances, "instance"), count(r.options.Instances*r.options.Callers, "read"), r.options.LoadTime, poolSize),
 	}

@@ -78,6 +78,11 @@ func (f *fleet) start(ctx context.Context) error {
 			return err
 		}
 		f.caches = append(f.caches, cache)
+		if f.scenario.emptied > 0 {
+			if _, err := cache.GetMany(ctx, ids); err != nil {
+				return err
+			}
+		}
 	}
 	f.origin.begin()
 	if f.mode.warm {
@@ -111,6 +116,18 @@ func (f *fleet) fill(ctx context.Context, ids []int64) error {
 		return errStoreFailed
 	}
 	return err
+}
+
+// loseData empties the store when the scenario says so.
+func (f *fleet) loseData(ctx context.Context) {
+	if f.scenario.emptied == 0 || !sleepUntil(ctx, f.origin.began().Add(f.scenario.emptied)) {
+		return
+	}
+	if f.aside != nil {
+		f.aside.flush()
+	} else {
+		f.options.flush()
+	}
 }
 
 // get fails unless the answer is the right one.

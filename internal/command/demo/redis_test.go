@@ -53,6 +53,24 @@ func TestOverRedisAHerdCostsOneQueryAndNothingIsLeft(t *testing.T) {
 	}
 }
 
+func TestAUsersStoreIsNeverEmptied(t *testing.T) {
+	server := testserver.Redis(t)
+	server.Client().Set(t.Context(), "another's", "value", 0)
+	s, err := redisstore.Open(server.URL())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	o := small("store-restart")
+	o.Store = s
+	if _, err := Run(t.Context(), o, io.Discard); err == nil || !strings.Contains(err.Error(), "leave out --store") {
+		t.Errorf("got %v", err)
+	}
+	if left := server.Client().Keys(t.Context(), "*").Val(); len(left) != 1 {
+		t.Errorf("the server holds %q", left)
+	}
+}
+
 type writerFunc func()
 
 func (f writerFunc) Write(p []byte) (int, error) {

@@ -22,6 +22,10 @@ type scenario struct {
 	filled bool                   // they are cached when the traffic starts
 	outage span                   // when every query fails
 	modes  []mode                 // from the least protection to the most
+
+	// emptied is when the store loses its data, if it does. Every instance then
+	// starts with a copy of every key, as in a fleet that has been running.
+	emptied time.Duration
 }
 
 // mode is one way to set up the fleet.
@@ -40,7 +44,7 @@ var (
 )
 
 func scenarios(beat time.Duration) []scenario {
-	return []scenario{hotKey(beat), massExpiry(beat), coldStart(beat), absentKeys(beat), originDown(beat)}
+	return []scenario{hotKey(beat), massExpiry(beat), coldStart(beat), absentKeys(beat), originDown(beat), storeRestart(beat)}
 }
 
 // anyOf picks evenly among the first n products.
@@ -119,6 +123,20 @@ func originDown(beat time.Duration) scenario {
 		modes: []mode{unprotected, {
 			name: "stale-if-error", about: "the lease, shared failures with backoff, and stale-if-error",
 			tune: func(c *config, _ *origin) { c.StaleIfError = 60 * beat },
+		}},
+	}
+}
+
+func storeRestart(beat time.Duration) scenario {
+	const keys = 500
+	localTTL := 6 * beat
+	return scenario{
+		name: "store-restart", title: "The store restarts empty",
+		story:  fmt.Sprintf("Callers read %d cached keys. After %v, the store loses all its data.", keys, beat),
+		length: 8 * beat, ttl: 60 * beat, keys: keys, key: anyOf(keys), filled: true, emptied: beat,
+		modes: []mode{unprotected, {
+			name: "local copies", about: fmt.Sprintf("served on, and reloaded evenly over a LocalTTL of %v", localTTL),
+			tune: func(c *config, _ *origin) { c.LocalTTL = localTTL },
 		}},
 	}
 }

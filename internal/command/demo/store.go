@@ -38,11 +38,17 @@ type witness struct {
 // watch returns the store to use in place of s.
 func (w *witness) watch(s store.Store) store.Store {
 	w.Store = s
-	if notifier, ok := s.(store.Notifier); ok {
+	switch s := s.(type) {
+	case store.LossReporter:
+		return struct {
+			store.Store
+			store.LossReporter
+		}{w, s}
+	case store.Notifier:
 		return struct {
 			store.Store
 			store.Notifier
-		}{w, notifier}
+		}{w, s}
 	}
 	return w
 }
