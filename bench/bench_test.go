@@ -34,6 +34,7 @@ func TestRowsReachTheirVerdicts(t *testing.T) {
 			var text strings.Builder
 			out := &report{w: &text}
 			r.run(t, quick, out)
+			t.Log(&text)
 			if len(out.targets) == 0 && !strings.Contains(text.String(), "Skipped") {
 				t.Errorf("no verdict in:\n%s", &text)
 			}
@@ -112,6 +113,38 @@ func TestBehaviourUnderFaults(t *testing.T) {
 	}
 	if old := deleteDuringLoad(t, pooledCache); old == 0 {
 		t.Error("the race was not forced: a cache without a fence kept no deleted value")
+	}
+}
+
+func TestAvalanchesFailNoReadAndColdKeysLoadOnce(t *testing.T) {
+	for _, plan := range trials {
+		trial := plan(quick)
+		trial.patience = time.Minute
+		t.Run(trial.name, func(t *testing.T) {
+			d := trial.play(t, lockingHerdless)
+			coldBurst := trial.length() == 0
+			if d.failed > 0 || d.peak > d.loads || coldBurst && d.loads != trial.keys {
+				t.Errorf("%+v for %d keys", d, trial.keys)
+			}
+		})
+	}
+}
+
+// A cache that keeps nothing loads for every read, so each count is known.
+func TestTrialCountsEveryLoadAndFailedRead(t *testing.T) {
+	reads := burst(0, 2, "a", "b", "wrong")
+	uncached := lockingPeer{fleetPeer: fleetPeer{open: func(_ testing.TB, _ string, load loader) instance {
+		return instance{get: func(ctx context.Context, key string) (string, error) {
+			got, err := load(ctx, key)
+			if key == "wrong" {
+				got = "another value"
+			}
+			return got, err
+		}}
+	}}}
+	d := trial{instances: 2, held: []string{"a"}, connections: 1, reads: reads, patience: time.Minute}.play(t, uncached)
+	if d.loads != 6 || d.peak < 1 || d.failed != 2 || !d.troubledToTheEnd {
+		t.Errorf("%+v", d)
 	}
 }
 

@@ -38,10 +38,12 @@ var (
 	herdlessFleet   = fleetPeer{"Herdless", openHerdless}
 	sharedAside     = fleetPeer{"singleflight + rueidisaside", openSharedAside}
 	aside           = fleetPeer{"rueidisaside", openAside}
+	rocks           = fleetPeer{"rockscache", openRockscache}
+	lockAndPoll     = fleetPeer{"Lock and poll", openLockAndPoll}
 	pooledCache     = fleetPeer{"go-redis/cache", openPooledCache}
 	pipelinedCache  = fleetPeer{"go-redis/cache, AutoPipeline", openPipelinedCache}
 	everyFleetCache = []fleetPeer{
-		herdlessFleet, sharedAside, aside, {"rockscache", openRockscache}, {"Lock and poll", openLockAndPoll},
+		herdlessFleet, sharedAside, aside, rocks, lockAndPoll,
 		pooledCache, {"otter + Redis", openOtterOnRedis}, {"sturdyc + Redis", openSturdycOnRedis},
 	}
 )

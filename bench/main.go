@@ -37,6 +37,7 @@ var rows = []row{
 	{"proxyhit", []string{"wrk"}, proxyHitRow},
 	{"proxyherd", nil, proxyHerdRow},
 	{"behaviour", []string{"redis-server"}, behaviourRow},
+	{"avalanche", []string{"redis-server"}, avalancheRow},
 }
 
 // size is how much work the rows do.
