@@ -3,14 +3,8 @@ package flight
 import (
 	"time"
 
-	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/store"
 )
-
-// A key that is invalidated faster than it loads must not starve its readers.
-// After this many leases that end with nothing, or this many refusals of its
-// own, a flight loads without a lease and keeps nothing.
-const maxVoidRounds, maxRefusals = 2, 6
 
 // Policy is the part of a cache's configuration that flights follow.
 type Policy struct {
@@ -48,16 +42,6 @@ type Machine struct {
 	wakeAt  time.Duration // the end of the latest Sleep
 	rival   rival
 	queue   queue
-}
-
-// rival is what a flight remembers of the leases that stood in its way.
-type rival struct {
-	lease      Lease
-	since      time.Duration // when this lease was first seen
-	newest     store.Token   // the record's newest value at the last read
-	voidRounds int
-	refusals   int
-	askAgainAt time.Duration // after a refusal
 }
 
 // queue is a flight's wait for a slot.
@@ -291,110 +275,6 @@ func (m *Machine) writing(ev *Event) Action {
 	return Action{}
 }
 
-// follow decides what to do about a record. The order of the cases matters, and
-// the tests name the reason for each.
-func (m *Machine) follow(ev *Event, now time.Duration) Action {
-	r := ev.Record
-	m.shared = r.Shared
-	m.rival.observe(r)
-	answered := r.Result.Current && r.Result.ID != m.Replaces
-	held := r.Lease.Deadline.After(r.Now) && !ev.Orphan
-
-	switch {
-	case m.Purpose == ToCheck:
-		return m.end(Checked)
-	case answered && r.Result.Kind != payload.Unshared && r.Repeat:
-		return m.end(Delivered)
-	case answered && r.Result.Kind != payload.Unshared:
-		return m.end(Found)
-	case m.State == Queued && m.Mode != Leased: // it has settled on loading without the fleet
-		return m.stayInQueue(ev, now)
-
-	// The value cannot be shared. Taking turns at the lease would be a convoy.
-	case answered && m.Unprotected:
-		return m.load(Uncached, ev, now)
-	case answered && ev.BackingOff:
-		return m.end(BackingOff)
-	case answered:
-		m.Marker = r.Result.ID
-		return m.load(LocalOnly, ev, now)
-	case r.Garbled:
-		return m.load(LocalOnly, ev, now)
-
-	// A load has just been tried, or is of no use.
-	case r.Note.Current && r.Note.Kind == payload.Failed && !m.Unprotected:
-		return m.end(FailedElsewhere)
-	case r.Undecided && m.Blind:
-		return m.end(Undecided)
-	case ev.Blamed && !held && !m.Unprotected:
-		return m.end(BackingOff)
-	case ev.Denied && !held && r.Result.ID == 0 && !r.Announced:
-		return m.end(Filtered)
-
-	// Somebody has to load it.
-	case m.Purpose == ToBypass, held && m.Unprotected, m.rival.starves():
-		return m.load(Uncached, ev, now)
-	case !r.Shared:
-		return m.load(LocalOnly, ev, now)
-	case held:
-		return m.waitForHolder(ev, now)
-	case now < m.rival.askAgainAt:
-		return m.wait(m.rival.askAgainAt, ev)
-	default:
-		return m.load(Leased, ev, now)
-	}
-}
-
-// waitForHolder sleeps until the next poll, the lease's deadline or the end of
-// MaxWait. A holder that dies leaves its lease to lapse, and the read at that
-// deadline sends every waiter for the lease, of whom one gets it.
-func (m *Machine) waitForHolder(ev *Event, now time.Duration) Action {
-	r := ev.Record
-	m.rival.await(r.Lease, now)
-	waited := now - m.rival.since
-	if waited < m.MaxWait {
-		pause := pollPause(ev.Listening, m.LeaseTTL, waited, ev.Chance)
-		return m.wait(now+min(pause, r.Lease.Deadline.Sub(r.Now), m.MaxWait-waited), ev)
-	}
-
-	var a Action
-	switch {
-	case !m.LoadIfWaitEnds:
-		a = m.end(WaitTimedOut)
-	case ev.Fallback <= StaleIfError && !ev.HasReload:
-		a = m.end(StaleForWaitTimeout)
-	default:
-		a = m.fallBack(LocalOnly, ev, now)
-	}
-	a.TimedOut = true
-	return a
-}
-
-// withoutStore follows OnStoreDown.
-func (m *Machine) withoutStore(ev *Event, now time.Duration) Action {
-	switch {
-	case m.Purpose == ToCheck:
-		return m.end(CheckFailed)
-	case !m.LoadIfStoreDown:
-		return m.end(StoreDown)
-	case m.Unprotected:
-		return m.fallBack(Uncached, ev, now)
-	case ev.BackingOff:
-		return m.end(BackingOff)
-	case ev.Fallback == StaleIfError && m.Missed && !ev.HasReload:
-		return m.end(StaleForStoreDown)
-	default:
-		return m.fallBack(LocalOnly, ev, now)
-	}
-}
-
-func (m *Machine) fallBack(mode Mode, ev *Event, now time.Duration) Action {
-	m.changed = false // a notice from before this decision causes no recheck
-	a := m.load(mode, ev, now)
-	a.FellBack = true
-	return a
-}
-
 // load takes the next step towards the loader, from wherever the flight is.
 func (m *Machine) load(mode Mode, ev *Event, now time.Duration) Action {
 	m.Mode = mode
@@ -446,38 +326,3 @@ func (m *Machine) end(ending Ending) Action {
 	m.State = Ended
 	return Action{Do: End, Ending: ending}
 }
-
-// observe counts a lease that was revoked: it is gone before its deadline, and
-// has left nothing behind.
-func (v *rival) observe(r *Record) {
-	if v.lease.Token != 0 && v.lease.Token != r.Lease.Token {
-		if r.Now.Before(v.lease.Deadline) && (r.Newest == 0 || r.Newest == v.newest) {
-			v.voidRounds++
-		}
-		v.lease = Lease{}
-	}
-	v.newest = r.Newest
-}
-
-func (v *rival) await(lease Lease, now time.Duration) {
-	if lease.Token != v.lease.Token {
-		v.since = now
-	}
-	v.lease = lease
-}
-
-// refusedBy notes a lost race for the lease. If no lease won it, the record had
-// changed. When that happens again, reads and steps may disagree for a moment on
-// whether an old value has run out, so the flight gives that time to pass.
-func (v *rival) refusedBy(lease Lease, now time.Duration) {
-	if lease.Token != 0 {
-		v.await(lease, now)
-		return
-	}
-	v.refusals++
-	if v.refusals > 1 {
-		v.askAgainAt = now + time.Millisecond<<v.refusals
-	}
-}
-
-func (v *rival) starves() bool { return v.voidRounds >= maxVoidRounds || v.refusals >= maxRefusals }

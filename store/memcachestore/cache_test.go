@@ -38,7 +38,8 @@ func TestAnyKeyOfTheCacheIsSharedForAnyLifetime(t *testing.T) {
 	for _, ttl := range []time.Duration{time.Hour, 31 * day, 50 * 365 * day} {
 		a, b := instance(t, server, "a", ttl), instance(t, server, "b", ttl)
 		for _, key := range []string{"", "with spaces\r\n\x00", strings.Repeat("k", 8<<10)} {
-			if get(t, a, key); get(t, b, key) != "a" {
+			get(t, a, key)
+			if get(t, b, key) != "a" {
 				t.Errorf("%.20q with a TTL of %v is not shared", key, ttl)
 			}
 		}

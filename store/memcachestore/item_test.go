@@ -136,7 +136,8 @@ func TestOtherDataIsAMissAndIsReplaced(t *testing.T) {
 			if got := read(t, s, "k"); len(got.Values) > 0 {
 				t.Errorf("%q reads as %+v", item.Value, got)
 			}
-			if put(t, s, "k", "", nil); len(read(t, s, "k").Values) != 1 {
+			put(t, s, "k", "", nil)
+			if len(read(t, s, "k").Values) != 1 {
 				t.Errorf("%q is not replaced", item.Value)
 			}
 		}

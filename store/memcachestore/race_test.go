@@ -110,7 +110,8 @@ func TestRestartDoesNotLetAnOldHolderWrite(t *testing.T) {
 	step := commit("k", old, "", []byte("old"))
 	result, err := overtaken(t, server, step, func() {
 		server.Restart()
-		if next = lease(t, s, "k"); casNumber() != number {
+		next = lease(t, s, "k")
+		if casNumber() != number {
 			t.Error("the new lease does not have the old one's CAS number, so this test shows nothing")
 		}
 	})
@@ -188,7 +189,8 @@ func TestTicksThatWaitOutliveTheCallThatWroteForThem(t *testing.T) {
 	giveUp()
 	wg.Wait()
 	slices.Sort(counts)
-	if counts = slices.Compact(counts); len(counts) != 100 || read(t, s, "k").Mark.Stamp.Count < counts[99] {
+	counts = slices.Compact(counts)
+	if len(counts) != 100 || read(t, s, "k").Mark.Stamp.Count < counts[99] {
 		t.Errorf("the ticks have the counts %v, want one each and none lost", counts)
 	}
 }

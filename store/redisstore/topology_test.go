@@ -160,7 +160,8 @@ func clearDuringMigration(t *testing.T, cluster *testserver.RedisCluster) {
 			if finish != nil || !slices.Equal(at.Nodes, addrs[last:last+1]) {
 				return
 			}
-			if finish = cluster.BeginMove(slot, first); !leaveOpen {
+			finish = cluster.BeginMove(slot, first)
+			if !leaveOpen {
 				finish()
 			}
 		}))

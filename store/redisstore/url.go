@@ -36,7 +36,8 @@ var (
 func parseAddress(text string) (address, error) {
 	var a address
 	scheme, rest, found := strings.Cut(strings.TrimSpace(text), "://")
-	if scheme = strings.ToLower(scheme); scheme == "unix" {
+	scheme = strings.ToLower(scheme)
+	if scheme == "unix" {
 		a.scheme = scheme
 	} else {
 		scheme, a.topology, _ = strings.Cut(scheme, "+")
@@ -116,7 +117,8 @@ func (a *address) readPath(path string) error {
 	}
 	database := strings.Trim(path, "/")
 	if a.topology == "sentinel" {
-		if a.primary, database, _ = strings.Cut(database, "/"); a.primary == "" {
+		a.primary, database, _ = strings.Cut(database, "/")
+		if a.primary == "" {
 			return errors.New("name the primary, as in redis+sentinel://host:26379/mymaster")
 		}
 	}

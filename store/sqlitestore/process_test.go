@@ -132,7 +132,8 @@ func TestKilledWriterTearsNoValueAndLosesNoCommit(t *testing.T) {
 			if err != nil {
 				t.Fatalf("the child says: %s", c.lines.Text())
 			}
-			if acknowledged = n; n == last {
+			acknowledged = n
+			if n == last {
 				time.Sleep(time.Duration(round) * 400 * time.Microsecond) // to land at different points of a write
 				must(t, c.cmd.Process.Kill())
 			}

@@ -1,0 +1,57 @@
+package flight
+
+import (
+	"time"
+
+	"github.com/herdless/herdless/store"
+)
+
+// A key that is invalidated faster than it loads must not starve its readers.
+// After this many leases that end with nothing, or this many refusals of its
+// own, a flight loads without a lease and keeps nothing.
+const maxVoidRounds, maxRefusals = 2, 6
+
+// rival is what a flight remembers of the leases that stood in its way.
+type rival struct {
+	lease      Lease
+	since      time.Duration // when this lease was first seen
+	newest     store.Token   // the record's newest value at the last read
+	voidRounds int
+	refusals   int
+	askAgainAt time.Duration // after a refusal
+}
+
+// observe counts a lease that was revoked: it is gone before its deadline, and
+// has left nothing behind.
+func (v *rival) observe(r *Record) {
+	if v.lease.Token != 0 && v.lease.Token != r.Lease.Token {
+		if r.Now.Before(v.lease.Deadline) && (r.Newest == 0 || r.Newest == v.newest) {
+			v.voidRounds++
+		}
+		v.lease = Lease{}
+	}
+	v.newest = r.Newest
+}
+
+func (v *rival) await(lease Lease, now time.Duration) {
+	if lease.Token != v.lease.Token {
+		v.since = now
+	}
+	v.lease = lease
+}
+
+// refusedBy notes a lost race for the lease. If no lease won it, the record had
+// changed. When that happens again, reads and steps may disagree for a moment on
+// whether an old value has run out, so the flight gives that time to pass.
+func (v *rival) refusedBy(lease Lease, now time.Duration) {
+	if lease.Token != 0 {
+		v.await(lease, now)
+		return
+	}
+	v.refusals++
+	if v.refusals > 1 {
+		v.askAgainAt = now + time.Millisecond<<v.refusals
+	}
+}
+
+func (v *rival) starves() bool { return v.voidRounds >= maxVoidRounds || v.refusals >= maxRefusals }
