@@ -222,6 +222,20 @@ func TestHotKeysSurviveAScanAndARefresh(t *testing.T) {
 	})
 }
 
+func TestKeyThatIsReadOnceInEachLifetimeBecomesHot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := newOrigin(0).config(nil)
+		cfg.TTL = time.Second
+		c := open(t, cfg)
+		for range 10 {
+			get(t.Context(), c, "steady")
+			time.Sleep(5 * time.Second)
+		}
+		herd(t.Context(), 3, "brief", c)
+		equal(t, "hot keys", fmt.Sprint(c.HotKeys(2)), "[steady brief]")
+	})
+}
+
 func TestWarmDoesNotOverloadItsOwnCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg := newOrigin(50 * ms).batchConfig(nil)

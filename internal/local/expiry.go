@@ -48,8 +48,12 @@ func (t *Tier) Sweep() {
 		for hash, e := range s.all() {
 			if until := e.Until(); now < until && t.valid(e) {
 				next = min(next, until)
-			} else {
-				s.drop(hash, e)
+				continue
+			}
+			s.drop(hash, e)
+			// One read counts too, or a key that is read once in each lifetime would never be hot.
+			if !e.Absent && e.reads.Load()+e.history == 1 {
+				t.departed.add(t.KeyOf(hash, e), e.Heat(now), now)
 			}
 		}
 	}

@@ -40,8 +40,8 @@ func (e *Entry) inherit(old *Entry) {
 
 func (e *Entry) setHistory(reads float64) { e.history = uint32(min(reads, maxReads) + 0.5) }
 
-// departed keeps the heat of popular keys that were evicted or invalidated. A
-// key that was read once never enters, so no scan can push one out.
+// departed keeps the heat of popular keys that have lost their entries. A key
+// that was read once and then evicted never enters, so no scan can push one out.
 type departed struct {
 	mu    sync.Mutex // taken under otter's locks; nothing is taken under it
 	heats map[Key]heatAt
