@@ -215,6 +215,23 @@ func TestLateReplyDoesNotBringBackAStaleValueThatALoadHasEnded(t *testing.T) {
 	}
 }
 
+func TestLateReplyDoesNotEndTheBackoffOfALaterFailure(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, slow := newOrigin(0), &slowReplies{Store: s}
+		cfg := o.config(slow)
+		cfg.LocalTTL = herdless.Off
+		c := open(t, cfg)
+		get(t.Context(), c, "k")
+		o.set(10*ms, herdless.LocalFailure(errOrigin))
+		_, _ = c.Reload(within(t, ms), "k", 0)
+		slow.delay.Store(int64(20 * ms))
+		get(t.Context(), c, "k") // the load fails meanwhile
+		slow.delay.Store(0)
+		_, _ = c.Reload(t.Context(), "k", 0)
+		equal(t, "loads", o.count(), 2)
+	})
+}
+
 func TestStaleValueTakesThePlaceOfAFallback(t *testing.T) {
 	withStore(t, func(t *testing.T, s store.Store) {
 		c, o := expired(t, s, func(c *config) { c.MaxWait, c.StaleWait = time.Second, herdless.Off })

@@ -67,10 +67,11 @@ func (t failureTable) streak(key local.Key, now flight.Instant) int {
 	return 0
 }
 
-// reconcile brings what only this instance remembers into line with a record.
-func (t failureTable) reconcile(key local.Key, record *coord.Record, at flight.Instant) {
+// reconcile brings what only this instance remembers into line with a record,
+// if it is still the failure that was known when that was read.
+func (t failureTable) reconcile(key local.Key, known *failure, record *coord.Record, at flight.Instant) {
 	switch f := t.until(key, at, 0); {
-	case f == nil:
+	case f == nil || f != known:
 	case f.local && record.Blamed:
 		f.checked = at
 	case f.err == nil && record.Note == nil: // a caller's load has decided

@@ -28,6 +28,7 @@ type storeRead struct {
 type keyRead struct {
 	flight  *Flight
 	earlier *coord.Record
+	failure *failure     // the key's when the read began; a later one is news to the record
 	base    *local.Entry // the local copy when the read began
 	entry   *local.Entry // the record's result as a local copy, if one can be made
 }
@@ -42,12 +43,12 @@ func (b *batch) readyRead() job {
 		}
 	}
 	read := &storeRead{batch: b}
-	read.keys, read.as.Epoch = slices.Grow(read.oneKey[:0], len(b.toRead)), e.local.Epoch()
+	read.keys = slices.Grow(read.oneKey[:0], len(b.toRead))
 	for _, f := range b.toRead {
 		if f.read == nil && (f.State == flight.Reading || f.State == flight.Rechecking) {
 			base, _ := e.local.Lookup(f.key)
-			f.read, f.since, f.passed = read, read.as.Epoch, false
-			read.keys = append(read.keys, keyRead{flight: f, earlier: f.record, base: base})
+			f.read, f.since, f.passed = read, e.local.Epoch(), false
+			read.keys = append(read.keys, keyRead{flight: f, earlier: f.record, base: base, failure: e.failures[f.key]})
 		}
 	}
 	b.toRead = b.toRead[:0]
@@ -60,7 +61,7 @@ func (b *batch) readyRead() job {
 
 func (r *storeRead) run() job {
 	e := r.batch.engine
-	r.as.At = e.local.Now()
+	r.as = e.now()
 	queries := slices.Grow(r.oneQuery[:0], len(r.keys))[:len(r.keys)]
 	for i := range r.keys {
 		k := &r.keys[i]
@@ -216,7 +217,7 @@ func (r *storeRead) deliver(k *keyRead, record *coord.Record) {
 	case !record.Summary.Shared:
 	case !f.Void && voidFrom == 0:
 		r.updateLocal(k, ev.found, tags)
-		e.failures.reconcile(f.key, record, r.as.At)
+		e.failures.reconcile(f.key, k.failure, record, r.as.At)
 	case before != nil && (k.entry == nil || k.entry.ID != before.ID):
 		f.fallback = candidate{} // the store no longer has it
 	}

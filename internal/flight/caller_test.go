@@ -46,6 +46,13 @@ func TestValidity(t *testing.T) {
 	}
 }
 
+func TestEpochsOrderTwoConfirmationsWithinOneTick(t *testing.T) {
+	first, second := Moment{At: sec, Epoch: 1}, Moment{At: sec, Epoch: 2}
+	if !Confirmed(second).NewerThan(first) || Confirmed(first).NewerThan(second) {
+		t.Error("the earlier confirmation could replace the later")
+	}
+}
+
 var (
 	getter   = Caller{Wish: Get, CanLoad: true}
 	checked  = Caller{Wish: Get, CanLoad: true, Checked: true}

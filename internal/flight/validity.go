@@ -54,7 +54,9 @@ func (v Validity) VoidFrom(e Epoch) Validity {
 func (v Validity) ConfirmedAt() Instant { return v.as.At }
 
 // NewerThan reports whether the store was asked about v after that moment.
-func (v Validity) NewerThan(m Moment) bool { return v.basis == confirmed && v.as.At > m.At }
+func (v Validity) NewerThan(m Moment) bool {
+	return v.basis == confirmed && (v.as.At > m.At || v.as.At == m.At && v.as.Epoch > m.Epoch)
+}
 
 // Trust is how far an instance relies on what the store has told it.
 type Trust struct {
