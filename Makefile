@@ -14,6 +14,10 @@ test guard lint: export GOFLAGS += -race -tags=nomsgpack -gcflags=all=-dwarf=fal
 test guard lint cross: export GOGC = 400
 GO_TEST = go test -race -vet=off -exec 'env -u GOGC'
 
+# The linter's cache names files by path, and a result from another checkout that
+# has since gone loses its nolint comments.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
+
 .PHONY: servers test guard lint cross bench dist
 
 # Varnish and nginx are left to CI, as their packages start public services.
