@@ -12,9 +12,10 @@ import (
 )
 
 // distantStore takes 150ms over each step.
-type distantStore struct{ store.Store }
-
-func (distantStore) HeedsSilence(patience.Marker) {}
+type distantStore struct {
+	patience.Marker
+	store.Store
+}
 
 func (s distantStore) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
 	time.Sleep(150 * time.Millisecond)
@@ -23,7 +24,7 @@ func (s distantStore) Apply(ctx context.Context, b store.Batch) ([]store.Result,
 
 func TestTheClockOfADistantStoreCanBeAsked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := NewLink(Config{Store: distantStore{memstore.New()}, Cache: "c", Timeout: 250 * time.Millisecond, MaxWait: 5 * time.Second})
+		l := NewLink(Config{Store: distantStore{Store: memstore.New()}, Cache: "c", Timeout: 250 * time.Millisecond, MaxWait: 5 * time.Second})
 		if _, err := l.Apply([]store.Step{{Op: store.Release, Key: "k", Token: NewToken()}}); err != nil {
 			t.Fatal(err)
 		}

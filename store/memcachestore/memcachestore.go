@@ -26,6 +26,8 @@ var errClosed = errors.New("the store is closed")
 
 // Store is a [store.Store] on memcached.
 type Store struct {
+	heedsSilence
+
 	servers  []*server
 	options  options
 	counters counters

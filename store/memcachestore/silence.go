@@ -13,9 +13,11 @@ import (
 	"github.com/herdless/herdless/internal/coord/patience"
 )
 
-// HeedsSilence tells a cache that a call may outlast StoreTimeout while its
-// servers answer. It is not for users to call.
-func (*Store) HeedsSilence(patience.Marker) {}
+// heedsSilence tells a cache that a call may outlast StoreTimeout while its
+// servers answer.
+type heedsSilence = patience.Marker
+
+var _ patience.Store = (*Store)(nil)
 
 // traffic is a kind of command. A server can answer one kind and not the other.
 type traffic uint8

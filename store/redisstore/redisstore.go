@@ -35,8 +35,13 @@ var (
 		"use one server, Sentinel or Cluster")
 )
 
+// heedsSilence tells a cache that the store can tell a slow server from a dead one.
+type heedsSilence = patience.Marker
+
 // Store is a [store.Store] on Redis.
 type Store struct {
+	heedsSilence
+
 	prefix       string
 	maxValueSize int
 
@@ -112,10 +117,6 @@ func (s *Store) Validate() error {
 	}
 	return s.unusable
 }
-
-// HeedsSilence tells a cache that the store can tell a slow server from a dead
-// one. Applications have no use for it.
-func (*Store) HeedsSilence(patience.Marker) {}
 
 // Close ends the store's subscriptions, and makes later calls fail. It closes
 // the client only if [Open] made it. Close the caches first.

@@ -12,9 +12,11 @@ import (
 	"github.com/herdless/herdless/internal/coord/patience"
 )
 
-// HeedsSilence tells a cache that a call may outlast StoreTimeout while the file
-// is being worked on. It is not for users to call.
-func (*Store) HeedsSilence(patience.Marker) {}
+// heedsSilence tells a cache that a call may outlast StoreTimeout while the file
+// is being worked on.
+type heedsSilence = patience.Marker
+
+var _ patience.Store = (*Store)(nil)
 
 // readLife is when this store last read a record.
 type readLife struct{ patience.Pulse }

@@ -31,6 +31,8 @@ var errClosed = errors.New("the store is closed")
 // Store is a [store.Store] in a file. Any number of Stores, in any number of
 // processes, may share the file.
 type Store struct {
+	heedsSilence
+
 	path    string // absolute, with no symbolic link
 	budget  budget
 	log     *slog.Logger

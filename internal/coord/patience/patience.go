@@ -18,11 +18,14 @@ import (
 // ErrSilent says that a server has shown no sign of life for the whole limit.
 var ErrSilent = errors.New("no sign of life within StoreTimeout")
 
-// Store is a store that heeds the limit on silence.
-type Store interface{ HeedsSilence(Marker) }
+// Store is a store that heeds the limit on silence. It says so by embedding a [Marker].
+type Store interface{ heedsSilence() }
 
-// Marker keeps stores outside the project from claiming to be a [Store].
+// Marker makes a [Store] of a type that embeds it. Embedded under an unexported
+// alias, it adds nothing to that type's API.
 type Marker struct{}
+
+func (Marker) heedsSilence() {}
 
 // Context is a context with a limit on silence. Calls may share one.
 type Context struct {
