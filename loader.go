@@ -4,6 +4,7 @@ package herdless
 
 import (
 	"context"
+	"time"
 
 	"github.com/herdless/herdless/internal/engine"
 )
@@ -53,4 +54,16 @@ func LocalFailure(err error) error {
 		return nil
 	}
 	return engine.LocalError{Err: err}
+}
+
+// RetryAfter marks a loader's error as the origin's request for a pause, such as
+// a 429 with Retry-After. The key backs off across the fleet for d, but for at
+// most five minutes, and never for less than after any other failure. Other keys
+// are not affected. With LocalFailure, only this instance pauses.
+// RetryAfter(nil, d) is nil.
+func RetryAfter(err error, d time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return engine.RetryError{Err: err, After: d}
 }

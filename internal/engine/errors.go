@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"github.com/herdless/herdless/internal/local"
 )
@@ -47,6 +48,32 @@ type CallerError struct{ Err error }
 
 func (e CallerError) Error() string { return e.Err.Error() }
 func (e CallerError) Unwrap() error { return e.Err }
+
+// RetryError is a loader's error with which the origin has asked for a pause.
+type RetryError struct {
+	Err   error
+	After time.Duration
+}
+
+func (e RetryError) Error() string { return e.Err.Error() }
+func (e RetryError) Unwrap() error { return e.Err }
+
+// pauseOf returns the longest pause that an error asks for. That of a read within
+// the loader does not count: its own key is backing off, and may be nearly done.
+func pauseOf(err error) (pause time.Duration) {
+	switch err := err.(type) { //nolint:errorlint // this is the walk, which errors.As could not cut short
+	case *cacheError:
+	case RetryError:
+		pause = max(err.After, pauseOf(err.Err))
+	case interface{ Unwrap() error }:
+		pause = pauseOf(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, cause := range err.Unwrap() {
+			pause = max(pause, pauseOf(cause))
+		}
+	}
+	return pause
+}
 
 func wraps[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
@@ -103,7 +130,7 @@ func (e *Engine) isAbsence(err error) bool {
 		return false
 	}
 	return !errors.Is(err, ErrLoadFailed) && !errors.Is(err, ErrStoreUnavailable) &&
-		!errors.Is(err, ErrWaitTimeout) && !errors.Is(err, errPanic) && !wraps[LocalError](err)
+		!errors.Is(err, ErrWaitTimeout) && !errors.Is(err, errPanic) && !wraps[LocalError](err) && !wraps[RetryError](err)
 }
 
 // guard runs the user's code on one of our goroutines, where a panic would end

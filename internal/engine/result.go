@@ -137,6 +137,7 @@ type fault struct {
 	err                                  error
 	aborted, blameless, local, permanent bool
 	shared                               []payload.Digest // of the Config.SharedErrors that it matches
+	pause                                time.Duration    // that the origin asked for
 }
 
 func (c *Call) faultOf(err error) fault {
@@ -146,6 +147,7 @@ func (c *Call) faultOf(err error) fault {
 	e := c.engine
 	f := fault{
 		err: err, aborted: errors.Is(err, errAborted), local: wraps[LocalError](err), permanent: wraps[PermanentError](err),
+		pause: flight.AskedPause(pauseOf(err)),
 		blameless: errors.Is(err, errSpared) || wraps[CallerError](err) ||
 			errors.Is(err, ErrOverloaded) && c.overloaded.Load() || errors.Is(err, ErrClosed) && e.life.closed.Load(),
 	}
@@ -155,6 +157,11 @@ func (c *Call) faultOf(err error) fault {
 		}
 	}
 	return f
+}
+
+// backoff returns the pause after the last of that many failures in a row.
+func (f fault) backoff(failures int) time.Duration {
+	return max(flight.Backoff(failures, chance()), f.pause)
 }
 
 // describeFailure fills in the result of a key that got no answer. It needs mu.
@@ -189,12 +196,12 @@ func (c *Call) describeFailure(f *Flight, r *Result, fault fault) flight.Ending 
 	}
 	if !shared {
 		// The note lasts for any backoff, so that an Expire meanwhile shows on it.
-		r.Lifetime.TTL = flight.MaxBackoff
-		r.backoff = &failure{err: r.Err, local: true, count: own + 1, retryAt: now + flight.Backoff(own+1, chance())}
+		r.Lifetime.TTL = max(flight.MaxBackoff, fault.pause)
+		r.backoff = &failure{err: r.Err, local: true, count: own + 1, retryAt: now + fault.backoff(own+1)}
 		return flight.Abandoned
 	}
 	r.failures++
-	r.kind, r.note.Errors, r.Lifetime.TTL = payload.Failed, fault.shared, flight.Backoff(r.failures, chance())
+	r.kind, r.note.Errors, r.Lifetime.TTL = payload.Failed, fault.shared, fault.backoff(r.failures)
 	r.backoff = &failure{err: r.Err, count: r.failures, retryAt: now + r.Lifetime.TTL}
 	return flight.Failed
 }
