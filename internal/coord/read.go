@@ -202,5 +202,17 @@ func (f *Fleet) date(r *Record, s *payload.Stored, q *Query, reading clock.Readi
 	if s.Cut() && s.Ends.After(reading.Store) { // an Expire is always in the past
 		s.Ends = reading.Store
 	}
-	return flight.Value{ID: s.ID, Kind: s.Kind, Current: reading.Store.Before(s.Ends) || r.awaited(s.ID) && !s.Cut()}
+	awaited := r.awaited(s.ID) && !s.Cut() && !r.isOldNote(s, q, reading)
+	return flight.Value{ID: s.ID, Kind: s.Kind, Current: reading.Store.Before(s.Ends) || awaited}
+}
+
+// isOldNote reports whether s is a note whose backoff was over before the flight
+// began. It can be new to the flight all the same: a step forward of the store's
+// clock hides it, and a step back brings it out again. The note of a lease that
+// the flight has waited behind is not old, whatever its writer's clock says.
+func (r *Record) isOldNote(s *payload.Stored, q *Query, reading clock.Reading) bool {
+	if !s.IsNote() || q.Earlier != nil && q.Earlier.Summary.Lease.Token == s.ID {
+		return false
+	}
+	return reading.Store.Sub(s.Ends) > reading.Received.Sub(r.history.began)
 }
