@@ -86,6 +86,11 @@ type Config[K comparable, V any] struct {
 	MaxLoads int
 	// MaxBatch is the most keys in one call of LoadMany. Default 500.
 	MaxBatch int
+	// BatchWait lets separate reads share a call of LoadMany: the misses and
+	// refreshes that come within this time, or that are queued for a slot. Such a
+	// call has no caller's context values, so Context cannot be set with it.
+	// GetOrLoad, Warm and a loader's own reads keep their own calls. Default none.
+	BatchWait time.Duration
 
 	// Store is the tier that the fleet shares. Without one, the cache protects
 	// the origin from this process alone. Close leaves it open.

@@ -68,6 +68,7 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 		return e.Value, nil
 	}
 	req := c.engine.Request(ctx, flight.Get)
+	req.Apart = true
 	if load != nil {
 		req.Loader = callersLoader[K, V](load)
 	}

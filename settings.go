@@ -41,7 +41,7 @@ func settingsOf[K comparable, V any](cfg *Config[K, V]) *settings {
 		},
 		NotFoundTTL: cfg.NotFoundTTL, StaleWait: cfg.StaleWait, Jitter: cfg.Jitter, Beta: cfg.Beta,
 		KeyTags: cfg.KeyTags != nil, ValueTags: cfg.Tags != nil,
-		MaxWeight: cfg.MaxWeight, MaxLoads: cfg.MaxLoads, MaxBatch: cfg.MaxBatch,
+		MaxWeight: cfg.MaxWeight, MaxLoads: cfg.MaxLoads, MaxBatch: cfg.MaxBatch, BatchWait: cfg.BatchWait,
 		Store: cfg.Store, Version: cfg.Version, LocalTTL: cfg.LocalTTL, Strict: cfg.Strict,
 		LeaseTTL: cfg.LeaseTTL, LoadTimeout: cfg.LoadTimeout, MaxWait: cfg.MaxWait, StoreTimeout: cfg.StoreTimeout,
 		MaxStoreWait:  cfg.MaxStoreWait,
@@ -117,6 +117,10 @@ func (s *settings) validate() error {
 	c.need(!s.hasWeigh || s.MaxWeight != 0, "Weigh", "needs MaxWeight")
 	c.notNegativeOrOff("MaxLoads", float64(s.MaxLoads))
 	c.need(s.MaxBatch >= 0 && s.MaxBatch <= maxBatchLimit, "MaxBatch", fmt.Sprintf("must be from 1 to %d", maxBatchLimit))
+	c.notNegative("BatchWait", int64(s.BatchWait))
+	c.need(s.BatchWait <= 0 || s.LoadMany != nil, "BatchWait", "needs LoadMany")
+	c.need(s.BatchWait <= 0 || s.Context == nil, "BatchWait",
+		"cannot be set together with Context, as one call serves many callers; put what the loader needs in the key")
 
 	c.notNegativeOrOff("LocalTTL", float64(s.LocalTTL))
 	c.need(s.LeaseTTL == 0 || s.LeaseTTL >= time.Millisecond, "LeaseTTL", "must be at least 1ms")
@@ -159,6 +163,7 @@ func (s *settings) setDefaults() {
 	or := func(d *time.Duration, fallback time.Duration) { *d = min(cmp.Or(*d, fallback), payload.MaxDuration) }
 	or(&s.Lifetime.TTL, 0)
 	or(&s.LocalTTL, 0)
+	or(&s.BatchWait, 0)
 	or(&s.StaleWait, 500*time.Millisecond)
 	or(&s.NotFoundTTL, min(s.Lifetime.TTL, 30*time.Second))
 	or(&s.LeaseTTL, 2*time.Second)

@@ -85,7 +85,7 @@ type Phase string
 const (
 	PhaseReading Phase = "reading" // the store
 	PhaseWaiting Phase = "waiting" // for another holder
-	PhaseQueued  Phase = "queued"  // for a load slot
+	PhaseQueued  Phase = "queued"  // for a load slot, or for BatchWait
 	PhaseLoading Phase = "loading"
 )
 

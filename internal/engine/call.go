@@ -14,8 +14,8 @@ import (
 	"github.com/herdless/herdless/store"
 )
 
-// Call is flights of one batch on their way to one call of a loader. They share a
-// slot, and each round trip for their leases. Engine.mu guards it.
+// Call is flights of one batch, or of the pool, on their way to one call of a loader.
+// They share a slot, and each round trip for their leases. Engine.mu guards it.
 type Call struct {
 	engine  *Engine
 	order   *Order
@@ -23,6 +23,7 @@ type Call struct {
 	members int       // those that have not
 	seated  int       // those that still need the slot
 	planned jobKind   // the last that it put on the agenda
+	merged  bool      // the pool has made it
 
 	slot    *limit.Slot // nil if the queue was full
 	renewal *time.Timer
@@ -43,6 +44,8 @@ func (b *batch) claimSlots() {
 		case !f.State.InQueue() || f.call != nil:
 		case e.flights.crowded(f): // see admitNextLoad
 			e.signal(f, flight.SlotBusy)
+		case e.pool.takes(&b.order) && !e.pool.hasKeyOf(f):
+			e.pool.add(f)
 		default:
 			flights = append(flights, f)
 		}
@@ -78,6 +81,9 @@ func (c *Call) Granted() { c.engine.spawn(job{kind: takeSlot, call: c}) }
 
 func (c *Call) takeSlot() job {
 	c.engine.mu.Lock()
+	if c.merged {
+		c.engine.pool.granted(c)
+	}
 	c.signal(flight.SlotGranted)
 	return c.engine.unlockAndContinue()
 }

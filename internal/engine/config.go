@@ -34,6 +34,7 @@ type Config struct {
 
 	MaxWeight          int64
 	MaxLoads, MaxBatch int
+	BatchWait          time.Duration
 
 	Store    store.Store
 	Version  string

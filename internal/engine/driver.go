@@ -45,6 +45,8 @@ func (e *Engine) send(f *Flight, ev *event) {
 	case flight.ClaimSlot:
 		f.waited = true
 		f.batch.claimSlot(f)
+	case flight.StopGathering:
+		e.pool.hurry()
 	case flight.AcquireLease:
 		f.call.plan(acquireLeases)
 	case flight.CallLoader:
@@ -90,6 +92,9 @@ func (e *Engine) free(f *Flight, action flight.Action) {
 	if action.FreeLease {
 		e.agenda.leases = append(e.agenda.leases, f.lease)
 	}
+	if action.FreeSlot && e.pool.has(f) {
+		e.pool.remove(f)
+	}
 	c := f.call
 	if c == nil {
 		return
@@ -121,6 +126,7 @@ const (
 	noJob         jobKind = iota
 	readStore             // storeread.go
 	claimSlots            // call.go; done at once, under the lock
+	settlePool            // pool.go; likewise
 	takeSlot              // call.go, after a wait in the queue
 	acquireLeases         // call.go
 	callLoader            // loader.go
@@ -186,6 +192,9 @@ func (e *Engine) ready(j job) job {
 		return j.batch.readyRead()
 	case claimSlots:
 		j.batch.claimSlots()
+		return job{}
+	case settlePool:
+		e.pool.settle()
 		return job{}
 	case acquireLeases:
 		return j.call.readyAcquire()

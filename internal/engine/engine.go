@@ -19,6 +19,7 @@
 // that began together form a batch, and share their reads of the store
 // (batch.go, storeread.go). Those that go to the origin together form a [Call], and share a
 // slot, a request for their leases, the loader and a commit (call.go, loader.go).
+// With Config.BatchWait, flights of different batches do so too (pool.go).
 //
 // When a flight ends, complete turns its ending into its callers' outcome
 // (ending.go). Single reads, batches, refreshes and warm-up all start flights;
@@ -75,6 +76,7 @@ type Engine struct {
 	// may have sent an event lets go of it with unlock, which starts the jobs.
 	mu       sync.Mutex
 	flights  flightTable
+	pool     *pool // nil without Config.BatchWait
 	agenda   agenda
 	failures failureTable
 	tags     local.Tags
@@ -100,6 +102,7 @@ func New(cfg Config) (*Engine, error) {
 		flights:  flightTable{},
 		failures: failureTable{},
 	}
+	e.pool = newPool(e)
 	e.local.SetWall(clock.WallOf(cfg.Store))
 	e.life.start()
 	if cfg.Store != nil {

@@ -81,7 +81,8 @@ func (e *Engine) newFlight(o *Order, key local.Key, text string, purpose flight.
 	f := &Flight{key: key, text: text, began: e.eventTime()}
 	f.Task = flight.Task{
 		Policy: &e.policy, Purpose: purpose, Replaces: replaces,
-		Unprotected: o.Unprotected, Missed: o.cause == CauseMiss, Ahead: o.cause == CauseAhead, Blind: o.blind(),
+		Unprotected: o.Unprotected || purpose == flight.ToBypass,
+		Missed:      o.cause == CauseMiss, Ahead: o.cause == CauseAhead, Blind: e.blind(o),
 	}
 	f.fallback, f.since, f.tags = fallback, e.local.Epoch(), o.Tags
 	e.flights.add(f)
@@ -90,12 +91,15 @@ func (e *Engine) newFlight(o *Order, key local.Key, text string, purpose flight.
 
 // admit takes a caller on. It returns the channel of the next change, or nil if
 // there is something for the caller to look at already. It needs mu.
-func (f *Flight) admit(o *Order) <-chan struct{} {
+func (e *Engine) admit(f *Flight, o *Order) <-chan struct{} {
 	f.waiters++
 	f.hasReload = f.hasReload || o.wish == flight.Reload
 	o.parent.waitFor(f)
 	f.rank = max(f.rank, o.rank())
-	if f.call != nil && f.State.InQueue() {
+	switch {
+	case e.pool.has(f):
+		e.pool.promote(f)
+	case f.call != nil && f.State.InQueue():
 		f.call.slot.Promote(f.rank)
 	}
 	if f.Purpose != flight.ToCheck && (f.fallback.entry != nil || f.offer != nil) {

@@ -62,7 +62,7 @@ func (c *Call) load(flights []*Flight) job {
 	e := c.engine
 	results := make([]Result, len(flights))
 	for i, f := range flights {
-		results[i] = e.blankResult(f.key, c.order.Lifetime, f.tags)
+		results[i] = e.blankResult(f.key, f.batch.order.Lifetime, f.tags)
 		results[i].shared = f.Mode == flight.Leased
 	}
 	if old := c.previous.entry; old != nil {

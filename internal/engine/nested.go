@@ -158,11 +158,27 @@ func (c *Call) stopWaiting(r *Read) {
 // for itself. f is the key's open flight, if it has one.
 func (c *Call) wouldDeadlock(key local.Key, f *Flight) bool {
 	for outer := c; outer.runningFlights() != nil; outer = outer.order.parent {
-		if slices.ContainsFunc(outer.flights, func(f *Flight) bool { return f.key == key }) {
+		if outer.loads(key) {
 			return true
 		}
 	}
 	return c != nil && f != nil && f.call.waitsOn(c, map[*Call]bool{})
+}
+
+// ledTo reports whether a load of the key is among the calls that led to this
+// one's read. A merged call of several keys does not count, as it may be any of
+// them that needs the key.
+func (c *Call) ledTo(key local.Key) bool {
+	for ; c.runningFlights() != nil; c = c.order.parent {
+		if (!c.merged || len(c.flights) == 1) && c.loads(key) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Call) loads(key local.Key) bool {
+	return slices.ContainsFunc(c.flights, func(f *Flight) bool { return f.key == key })
 }
 
 // waitsOn follows the waits of other callers' loaders too, which finds a cycle

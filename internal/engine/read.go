@@ -134,6 +134,7 @@ func (e *Engine) joinOne(req *Request, r *Read, gone error) {
 		Loading: loading != nil, Fallback: flight.NoCopy, Cycle: req.parent.wouldDeadlock(r.Key, loading),
 		BackingOff: backoff != nil, StoreCovers: backoff != nil && backoff.covered,
 	}
+	scene.Tangled = scene.Cycle && e.pool != nil && !req.parent.ledTo(r.Key)
 	if loading != nil && loading.hasRead {
 		scene.Fallback = e.see(req, r, &loading.fallback, now)
 	}
@@ -167,7 +168,7 @@ func (e *Engine) joinOne(req *Request, r *Read, gone error) {
 		}
 		f, r.leads = e.newFlight(&req.Order, r.Key, r.text, purpose, replaces, mine), true
 	}
-	r.flight, r.changed = f, f.admit(&req.Order)
+	r.flight, r.changed = f, e.admit(f, &req.Order)
 }
 
 func (e *Engine) refusalError(key local.Key, refusal flight.Refusal, backoff *failure) error {

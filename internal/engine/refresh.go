@@ -51,7 +51,7 @@ func (e *Engine) startRefreshes(o Order, keys []due, storeErr error) {
 	for _, d := range keys {
 		entry, standing := e.local.Lookup(d.key)
 		busy := e.flights.open(d.key, flight.ToLoad) != nil
-		paused := e.knownBackoff(d.key, now) != nil || o.blind() && e.failures.undecided(d.key, now)
+		paused := e.knownBackoff(d.key, now) != nil || e.blind(&o) && e.failures.undecided(d.key, now)
 		if busy || paused || !e.stillDue(d, entry) {
 			continue
 		}

@@ -26,6 +26,7 @@ type Order struct {
 	Options
 	Loader Loader // in place of the Config's, if not nil
 	Many   bool   // it prefers Config.LoadMany
+	Apart  bool   // its loads are not merged with others', whatever Config.BatchWait says
 
 	wish  flight.Wish
 	cause Cause
@@ -87,8 +88,8 @@ func (e *Engine) takeValues(req *Request) {
 }
 
 // blind reports whether the order has no caller's values, so that its loader may
-// find nothing where a caller's would.
-func (o *Order) blind() bool { return o.cause == CauseAhead && o.kept == nil }
+// find nothing where a caller's would. With BatchWait a caller's has none either.
+func (e *Engine) blind(o *Order) bool { return o.cause == CauseAhead && o.kept == nil && e.pool == nil }
 
 func (o *Order) rank() limit.Rank {
 	switch {

@@ -88,6 +88,7 @@ type Scene struct {
 	Loading  bool // the key has an open flight to load it
 	Fallback Copy // that flight's, if it has read the store
 	Cycle    bool // the caller is a loader that the key's load needs
+	Tangled  bool // but perhaps only because unrelated keys were merged into one call
 
 	BackingOff  bool
 	StoreCovers bool // the store has a stale value to serve during the backoff
@@ -103,6 +104,8 @@ func (c Caller) Join(s Scene) (Verdict, Refusal) {
 		return JoinCheck, 0
 	case c.Wish == Peek:
 		return c.OrFail(s.Local), NothingCached
+	case s.Tangled && c.CanLoad: // a true cycle shows again in the bypass, which is not merged
+		return Bypass, 0
 	case s.Cycle:
 		return Fail, Cycle
 	case s.Loading && c.Unprotected && c.CanLoad:

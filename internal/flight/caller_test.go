@@ -88,6 +88,7 @@ func TestJoin(t *testing.T) {
 		{"and joins no load", Caller{Wish: Peek, Checked: true}, func(s *Scene) { s.Loading = true }, Fail, NothingCached},
 		{"a caller with no loader may join one", Caller{Checked: true}, func(s *Scene) { s.Loading = true }, JoinLoad, 0},
 		{"but cannot start one", Caller{Checked: true}, func(*Scene) {}, Fail, NoLoader},
+		{"a cycle that merging may have made is bypassed", getter, func(s *Scene) { s.Cycle, s.Tangled = true, true }, Bypass, 0},
 		{"no stale value hides a cycle", getter, func(s *Scene) { s.Cycle, s.Local = true, ifError }, Fail, Cycle},
 		{"Unprotected passes a running load", Caller{CanLoad: true, Unprotected: true}, func(s *Scene) { s.Loading = true }, Bypass, 0},
 		{"and a backoff", Caller{CanLoad: true, Unprotected: true}, func(s *Scene) { s.BackingOff = true }, JoinLoad, 0},

@@ -25,6 +25,7 @@ const (
 	Started
 	RecordRead   // Event.Record says what was found
 	StoreFailed  // a read, an acquire or a commit
+	Gathering    // the flight waits for others to share its slot, which has yet to be asked for
 	SlotBusy     // the flight has a place in the queue
 	QueueFull    // it has none
 	SlotGranted  //
@@ -40,7 +41,7 @@ const (
 
 var kindNames = [kinds]string{
 	"RecordChanged", "Invalidated", "TagInvalidated", "CallersLeft", "CallersAdopted", "Closing", "TimerFired",
-	"Started", "RecordRead", "StoreFailed", "SlotBusy", "QueueFull", "SlotGranted",
+	"Started", "RecordRead", "StoreFailed", "Gathering", "SlotBusy", "QueueFull", "SlotGranted",
 	"LeaseGranted", "LeaseHeld", "LeaseRefused", "LeaseLost", "LoadEnded", "Committed", "CodeCrashed",
 }
 
@@ -112,16 +113,17 @@ type Verb uint8
 
 // The kinds of action, each with the events that answer it.
 const (
-	Continue     Verb = iota // with whatever it was doing
-	ReadStore                // RecordRead, StoreFailed
-	Sleep                    // TimerFired, at Action.Until
-	ClaimSlot                // SlotGranted, QueueFull, or SlotBusy and then SlotGranted
-	AcquireLease             // LeaseGranted, LeaseHeld, LeaseRefused, StoreFailed
-	CallLoader               // LoadEnded
-	SpareLoader              // nothing: cancel its context, if it loads for no other flight
-	CancelLoader             // LoadEnded
-	Commit                   // Committed, LeaseLost, StoreFailed
-	End                      // answer the callers, as Action.Ending says
+	Continue      Verb = iota // with whatever it was doing
+	ReadStore                 // RecordRead, StoreFailed
+	Sleep                     // TimerFired, at Action.Until
+	ClaimSlot                 // SlotGranted, QueueFull, or SlotBusy and then SlotGranted; perhaps Gathering first
+	StopGathering             // as for ClaimSlot
+	AcquireLease              // LeaseGranted, LeaseHeld, LeaseRefused, StoreFailed
+	CallLoader                // LoadEnded
+	SpareLoader               // nothing: cancel its context, if it loads for no other flight
+	CancelLoader              // LoadEnded
+	Commit                    // Committed, LeaseLost, StoreFailed
+	End                       // answer the callers, as Action.Ending says
 )
 
 // Action is what the engine is to do for a flight.

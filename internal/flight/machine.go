@@ -46,8 +46,9 @@ type Machine struct {
 
 // queue is a flight's wait for a slot.
 type queue struct {
-	since time.Duration
-	busy  bool // no slot was free at once
+	since     time.Duration
+	gathering bool // it waits for other flights, and no slot has been asked for
+	busy      bool // no slot was free at once
 }
 
 // Next moves the flight on by one event, and returns what to do. An event that
@@ -151,6 +152,12 @@ func (m *Machine) queued(ev *Event, now time.Duration) Action {
 	switch {
 	case ev.Kind == QueueFull:
 		return m.end(Overloaded)
+	case ev.Kind == Gathering:
+		m.queue.gathering = !m.queue.busy
+		return m.stayInQueue(ev, now)
+	case ev.Kind == SlotBusy && m.queue.gathering: // MaxWait counts from here
+		m.queue = queue{since: now, busy: true}
+		return m.stayInQueue(ev, now)
 	case ev.Kind == SlotBusy:
 		m.queue.busy = true
 		return m.stayInQueue(ev, now)
@@ -159,7 +166,7 @@ func (m *Machine) queued(ev *Event, now time.Duration) Action {
 	case ev.Kind == SlotGranted:
 		m.State, m.Disowned = Acquiring, false
 		return Action{Do: AcquireLease}
-	case !m.queue.busy: // the claim has yet to be answered
+	case !m.queue.busy && !m.queue.gathering: // the claim has yet to be answered
 		return Action{}
 
 	case m.State == Rechecking && ev.Kind == RecordRead:
@@ -183,6 +190,8 @@ func (m *Machine) queued(ev *Event, now time.Duration) Action {
 func (m *Machine) stayInQueue(ev *Event, now time.Duration) Action {
 	deadline := m.queue.since + m.MaxWait
 	switch {
+	case m.queue.gathering:
+		return m.gather(ev)
 	case !m.wanted(ev):
 		return m.end(Unwanted)
 	case ev.Closing:
@@ -200,6 +209,19 @@ func (m *Machine) stayInQueue(ev *Event, now time.Duration) Action {
 	default:
 		return m.sleep(deadline)
 	}
+}
+
+// gather is stayInQueue until BatchWait is over. The flight might have had a slot
+// at once, so it is not given up when its callers leave or Close is called.
+func (m *Machine) gather(ev *Event) Action {
+	switch {
+	case ev.Closing:
+		return Action{Do: StopGathering}
+	case m.State == Queued && m.changed && m.shared:
+		m.State, m.changed = Rechecking, false
+		return Action{Do: ReadStore}
+	}
+	return Action{}
 }
 
 // wanted reports whether a load that has to wait for a slot is still worth it.

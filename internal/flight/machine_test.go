@@ -79,6 +79,8 @@ func describe(m *Machine, a Action) string {
 		words[0] = a.Ending.String()
 	case Sleep:
 		words = append(words, "until", a.Until.String())
+	case StopGathering:
+		words = append(words, "hurry")
 	case SpareLoader:
 		words = append(words, "spare")
 	case CancelLoader:
@@ -102,6 +104,7 @@ func TestMachine(t *testing.T) {
 
 		waiting    = []step{read(held)}
 		queued     = []step{read(), on(SlotBusy)}
+		gathering  = []step{read(), on(Gathering)}
 		rechecking = []step{read(), on(SlotBusy), on(RecordChanged)}
 		acquiring  = []step{read(), on(SlotGranted)}
 		loading    = []step{read(), on(SlotGranted), on(LeaseGranted)}
@@ -195,6 +198,13 @@ func TestMachine(t *testing.T) {
 		{"but not one that refreshes a value", plain, then(queued, on(CallersLeft, deserted, stale)), "Queued until 30s leased"},
 		{"nor one that finds a slot at once", plain, []step{read(), on(SlotGranted, deserted)}, "Acquiring leased"},
 		{"Close ends a wait for a slot", plain, then(queued, on(Closing, closing)), "Closed -slot"},
+
+		{"a gathering flight hears a notice", plain, then(gathering, on(RecordChanged), read(value, again)), "Delivered -slot"},
+		{"it stays if its callers leave", plain, then(gathering, on(CallersLeft, deserted), on(SlotGranted, deserted)), "Acquiring leased"},
+		{"unless no slot is free", plain, then(gathering, on(SlotBusy, deserted)), "Unwanted -slot"},
+		{"MaxWait does not count the gathering", plain, then(gathering, on(SlotBusy, at(60*sec))), "Queued until 1m30s leased"},
+		{"but goes on for a flight that was queued already", plain, then(queued, on(Gathering, at(sec)), on(SlotBusy, at(2*sec))), "Queued until 30s leased"},
+		{"Close ends the gathering, not the flight", plain, then(gathering, on(Closing, closing)), "Queued hurry leased"},
 
 		{"an invalidation does not void a load that has yet to begin", plain, then(queued, on(Invalidated)), "Rechecking leased"},
 		{"nor does an earlier one", plain, []step{on(Invalidated), read()}, "Queued leased"},

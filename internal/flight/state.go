@@ -8,7 +8,7 @@ const (
 	New        State = iota
 	Reading          // the store, for the key's record
 	Waiting          // for another holder's load, or after a refused lease
-	Queued           // for a slot
+	Queued           // for a slot, or for other flights to share one with
 	Rechecking       // the store, while it keeps its place in the queue
 	Acquiring        // the lease, if it needs one; it has a slot
 	Loading          // the loader is running
