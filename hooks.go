@@ -22,7 +22,7 @@ type Hooks struct {
 type LoadInfo struct {
 	Cache string
 	Keys  []string // as text
-	Cause Cause    // with BatchWait, that of any key which comes first among the causes below
+	Cause Cause    // if BatchWait has merged several, the first in the list below
 }
 
 // WaitInfo describes one caller's wait for one key.
