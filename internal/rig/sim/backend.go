@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/herdless/herdless/internal/format/keys"
@@ -33,6 +34,13 @@ const (
 	noContext               // Config.Context is left out
 	noLocalFailure          // a loader does not mark its error
 	noStoreClock            // at a step back, the store's clock stops instead, which no instance can see
+	noPatience              // Config.MaxStoreWait is Off
+	noSilence               // the store claims to heed silence, and waits for the deadline
+	noHints                 // the store ignores Query.Known
+	noLoadLimit             // every GetOrLoad is Unprotected
+	noLossReport            // the store does not say that it is a LossReporter
+	noLossTime              // the store reports an old loss as new
+	noProof                 // the store reports a loss whenever it is asked
 )
 
 // backend is the far end of every wire: the store, and a record of what
@@ -41,6 +49,8 @@ type backend struct {
 	*history
 	sabotage sabotage
 	mem      memory
+
+	restarting atomic.Int32 // restarts under way
 
 	// busy is held over each call of mem, and so while it sends notices.
 	busy   sync.Mutex
@@ -53,7 +63,7 @@ type backend struct {
 	revoked map[string][]time.Duration
 }
 
-func (b *backend) read(on *instance, q store.Query) ([]store.Snapshot, error) {
+func (b *backend) read(on *instance, q store.Query) []store.Snapshot {
 	b.busy.Lock()
 	defer b.busy.Unlock()
 	snapshots := make([]store.Snapshot, len(q.Keys))
@@ -62,9 +72,23 @@ func (b *backend) read(on *instance, q store.Query) ([]store.Snapshot, error) {
 		if _, isTag := keys.AsTag(key); isTag && b.sabotage == noTagCheck {
 			snapshots[i].Mark = b.marks[key]
 		}
+		if q.Known != nil && q.Known[i] != 0 && b.sabotage != noHints {
+			snapshots[i].Values = withoutKnown(snapshots[i].Values, q.Known[i], q.Slots)
+		}
 	}
 	b.note(on, nil, "    store: read %v", readLog{q.Keys, snapshots})
-	return snapshots, nil
+	return snapshots
+}
+
+// withoutKnown leaves out all the data that a Query's hints allow.
+func withoutKnown(values []store.Value, known store.Token, slots []string) []store.Value {
+	values = slices.Clone(values)
+	for i, v := range values {
+		if v.ID == known || !slices.Contains(slots, v.Slot) {
+			values[i].Data = nil
+		}
+	}
+	return values
 }
 
 func (b *backend) apply(on *instance, w *write, batch store.Batch) []store.Result {
@@ -77,12 +101,32 @@ func (b *backend) apply(on *instance, w *write, batch store.Batch) []store.Resul
 			b.noteUpset(on, step.Key, "    store: removing from %q", step.Key)
 		}
 		results[i] = b.step(batch.From, step)
+		if step.Op == store.Commit && results[i].Status == store.Done {
+			b.noteCommit(on, step)
+		}
 		if mark := results[i].Mark; mark.ID != 0 || b.marks[step.Key].ID == 0 {
 			b.marks[step.Key] = mark
 		}
 	}
 	b.note(on, nil, "    store: %v", applyLog{batch.Steps, results})
 	return results
+}
+
+// noteCommit holds, for P17, that a value is stored only once, by its maker.
+func (b *backend) noteCommit(on *instance, step store.Step) {
+	var writtenBack *version
+	b.locked(func() {
+		switch v := b.versionIn(step.Value); {
+		case v == nil:
+		case v.on != on || v.token != 0 && v.token != step.Token:
+			writtenBack = v
+		default:
+			v.token = step.Token
+		}
+	})
+	if writtenBack != nil {
+		b.violate("P17", "%v wrote v%d back to the store", on, writtenBack.id)
+	}
 }
 
 // step takes a step and, if it is an instance's, sends its notice. It needs busy.
@@ -122,7 +166,7 @@ func (b *backend) step(from string, step store.Step) store.Result {
 	return result
 }
 
-func (b *backend) clear(on *instance, w *write, s store.Sweep) (string, error) {
+func (b *backend) clear(on *instance, w *write, s store.Sweep) {
 	b.busy.Lock()
 	defer b.busy.Unlock()
 	b.writer = w
@@ -132,7 +176,6 @@ func (b *backend) clear(on *instance, w *write, s store.Sweep) (string, error) {
 		b.mem.apply(s.From, store.Step{Op: store.Delete, Key: key})
 	}
 	b.mem.notify(store.Notice{Event: store.Cleared, From: s.From})
-	return "", nil
 }
 
 // subscribe starts a radio's notices, until stop.
@@ -153,6 +196,7 @@ func (b *backend) evict(storeKey string) {
 	b.busy.Lock()
 	defer b.busy.Unlock()
 	b.noteUpset(nil, storeKey, "store evicts %q", storeKey)
+	b.noteGone(storeKey)
 	b.step("", store.Step{Op: store.Delete, Key: storeKey})
 }
 

@@ -20,6 +20,10 @@ func (f *fleet) check() {
 	for _, l := range f.loads {
 		f.checkValues(l)
 		f.checkVoidLoads(l)
+		f.checkNoBurst(l)
+	}
+	if f.Crowd {
+		f.checkSpread()
 	}
 	for _, w := range f.writes {
 		if w.end.before(w.on.crashed) && w.length() > 2*f.tripTime() {
@@ -29,6 +33,7 @@ func (f *fleet) check() {
 	for _, in := range f.instances {
 		f.checkCap(in)
 		f.checkClose(in)
+		f.checkExchanges(in)
 	}
 }
 
@@ -50,7 +55,7 @@ func (f *fleet) versionsFor(in *instance, key string) []*version {
 // upsetsOf counts the upsets to a key between two times.
 func (f *fleet) upsetsOf(key string, from, to time.Duration) (n int) {
 	for _, u := range f.upsets {
-		if (u.key == key || u.key == "" && (!u.tagged || !isCalm(key))) && u.touches(from, to) {
+		if u.hits(key) && u.touches(from, to) {
 			n++
 		}
 	}

@@ -12,6 +12,7 @@ import (
 func (f *fleet) checkCall(c *call) {
 	f.checkBudget(c)
 	f.checkOfferIsPrompt(c)
+	f.checkOutageCost(c)
 	for _, a := range c.answers {
 		switch v := f.version(a.value); {
 		case a.err != nil:
@@ -62,6 +63,9 @@ func (f *fleet) forbids(c *call, a answer, v *version) *violation {
 	if text := f.tooOld(c, a, v); text != "" {
 		return &violation{"P6", fmt.Sprintf("v%d %s", v.id, text)}
 	}
+	if text := f.outlivesStore(c, a, v); text != "" {
+		return &violation{"P17", fmt.Sprintf("v%d %s", v.id, text)}
+	}
 	if f.unconfirmed(c, v) {
 		return &violation{"P14", fmt.Sprintf("v%d was not confirmed within LocalTTL", v.id)}
 	}
@@ -86,6 +90,9 @@ func (f *fleet) removed(w *write, c *call, a answer, v *version) bool {
 		names = []string{""}
 	}
 	if len(names) == 0 || !f.mustKnow(w, names, c) {
+		return false
+	}
+	if w.on != c.on && !w.heardBy(c, names) && f.traceLost(w, names, c, v) {
 		return false
 	}
 	if w.method != "Expire" || v.load != nil && w.end.before(v.load.end) {
@@ -115,10 +122,8 @@ func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
 	if c.on.strict && f.LocalTTL == herdless.Off {
 		return true
 	}
-	// P8: unless the instance is Strict, local copies are served past LocalTTL if
-	// the store fails, which to a caller includes not answering by its deadline.
 	overdue := c.begin.at > w.end.at+f.trust(f.mayListen(c))
-	if c.on.troubled(c.begin.at, c.end.at) || c.end.at >= c.giveUp && c.length() <= f.tripTime() && c.length() > 0 {
+	if f.mayGoUnchecked(c) {
 		return c.on.strict && overdue
 	}
 	for _, gap := range c.on.gaps {
@@ -127,6 +132,12 @@ func (f *fleet) mustKnow(w *write, names []string, c *call) bool {
 		}
 	}
 	return overdue
+}
+
+// mayGoUnchecked is P8: unless the instance is Strict, local copies are served past
+// LocalTTL if the store fails, which to a caller includes not answering by its deadline.
+func (f *fleet) mayGoUnchecked(c *call) bool {
+	return c.on.troubled(c.begin.at, c.end.at) || c.end.at >= c.giveUp && c.length() <= f.tripTime() && c.length() > 0
 }
 
 // tooOld is P6: it says what is wrong with a version's age, if anything.
@@ -190,5 +201,9 @@ func (f *fleet) loadFailed(c *call, key string) bool {
 // of a flight that it joined.
 func (f *fleet) storeFailed(c *call) bool { return c.on.troubled(c.begin.at-f.tripTime(), c.end.at) }
 
-// mayTimeOut reports whether MaxWait can run out. By default it outlasts any holder.
-func (f *fleet) mayTimeOut() bool { return f.MaxWait != 0 || f.capped() }
+// mayTimeOut reports whether MaxWait can run out.
+func (f *fleet) mayTimeOut() bool { return f.waitsEnd() || f.capped() }
+
+// waitsEnd reports whether MaxWait can run out behind a load. By default it
+// outlasts any holder whose claim and commit fit in two LeaseTTLs.
+func (f *fleet) waitsEnd() bool { return f.MaxWait != 0 || f.Patient && f.tripTime() >= 2*f.LeaseTTL }

@@ -56,7 +56,7 @@ func (f *fleet) exempt(l *load, key string) bool {
 		return false
 	case f.OnStoreDown == herdless.FallbackLoad && l.on.troubled(from, to):
 		return true
-	case f.OnWaitTimeout == herdless.FallbackLoad && f.MaxWait != 0 && to-from >= f.MaxWait:
+	case f.OnWaitTimeout == herdless.FallbackLoad && f.waitsEnd() && to-from >= f.maxWait():
 		return true
 	case f.voidRounds(key, l) >= 2:
 		return true
@@ -73,6 +73,12 @@ func (f *fleet) exempt(l *load, key string) bool {
 func (f *fleet) voidRounds(key string, l *load) (n int) {
 	for _, at := range f.backend.revoked[keys.Entry(key)] {
 		if l.asked()-f.tripTime() <= at && at <= l.begin.at {
+			n++
+		}
+	}
+	// A lease that lapsed just before a step back seems to have ended early.
+	for _, s := range f.steps {
+		if s.on == nil && s.by < 0 && l.asked() <= s.at && s.at <= l.begin.at {
 			n++
 		}
 	}

@@ -50,5 +50,5 @@ func (f *fleet) behindTwoLoads(c *call, key string) bool {
 			running++
 		}
 	}
-	return f.MaxWait != 0 && running >= 2
+	return f.waitsEnd() && running >= 2
 }

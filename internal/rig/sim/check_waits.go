@@ -26,7 +26,7 @@ func (f *fleet) checkError(c *call, a answer) {
 	case is(herdless.ErrOverloaded):
 		caused = f.capped() || is(herdless.ErrWaitTimeout) && f.behindTwoLoads(c, a.key)
 	case is(herdless.ErrWaitTimeout):
-		caused = (f.MaxWait != 0 || f.leaseOutlasts(c)) && f.OnWaitTimeout != herdless.FallbackLoad
+		caused = (f.waitsEnd() || f.leaseOutlasts(c)) && f.OnWaitTimeout != herdless.FallbackLoad
 	case is(context.Canceled), is(context.DeadlineExceeded):
 		caused = c.end.at >= c.giveUp || c.inside != nil && c.end.at >= min(c.inside.over(), c.inside.cutShort.at)
 	default:
@@ -76,7 +76,7 @@ func (f *fleet) standby(c *call, at time.Duration, window func(*version) time.Du
 
 // lag is the longest that a waiter can take to learn that a lease has ended.
 func (f *fleet) lag() time.Duration {
-	if f.Store && (!f.Notices || f.LostNotices+f.LateNotices > 0 || f.Gaps || f.Partitions) {
+	if f.Store && (!f.Notices || f.LostNotices+f.LateNotices > 0 || f.Gaps || f.Partitions || f.StoreRestarts) {
 		return 3*f.tripTime() + f.LeaseTTL/3
 	}
 	return 3 * f.tripTime()

@@ -126,12 +126,13 @@ func (f *fleet) mistakes(in *instance, s clockStep) bool {
 // that confirms its first after it.
 func (f *fleet) hiddenPart(in *instance, s clockStep) time.Duration {
 	from, to := never.at, never.at
-	for _, r := range in.readings {
+	for _, r := range in.exchanges {
 		switch {
+		case !r.showsClock():
 		case r.end.at < s.at:
 			from = r.begin.at
 		case r.begin.at > s.at:
-			to = min(to, r.end.at+f.callTime())
+			to = min(to, r.end.at+f.callTime()+f.pace.transfer)
 		}
 	}
 	return f.leaps(from, to, longStep-tick)
@@ -170,7 +171,7 @@ func (f *fleet) saw(in *instance, s clockStep) bool {
 		}
 	}
 	within := func(from, to time.Duration) bool {
-		return slices.ContainsFunc(in.readings, func(r span) bool { return from < r.begin.at && r.end.at < to })
+		return slices.ContainsFunc(in.exchanges, func(r *exchange) bool { return r.showsClock() && from < r.begin.at && r.end.at < to })
 	}
 	return s.by.Abs() > clock.Tolerance && within(from, s.at) && (to == never.at || within(s.at, to))
 }

@@ -14,7 +14,7 @@
 //
 // Up to four instances share a store in memory, or one has no store. The script has
 // reads of every kind, some with deadlines or cancelled; Set and the four
-// invalidations; restarts, crashes, partitions and evictions. Loaders are slow,
+// invalidations, also in storms; restarts, crashes, partitions and evictions. Loaders are slow,
 // fail, panic, outlive LoadTimeout, read other keys and call Offer. Instances
 // may differ in Version and in Strict, and have a filter whose builds are slow or
 // fail. Errors may be shared, permanent or local.
@@ -23,7 +23,14 @@
 // applied after their timeout, or given up late by a stalled process. Notices
 // are delayed, duplicated and dropped, with or without a warning, or the store
 // has none. The store's clock and the instances' wall clocks step both ways.
-// Only the cache's public API is used, and its test seam for the wall clock.
+//
+// The store heeds silence, as the project's own do, or is a plain one. It has
+// latency, and the fleet shares its bandwidth among values of several sizes. It
+// freezes, or only its writes do. It is flushed or restarts empty, on one shard
+// or both, and may be able to prove that.
+//
+// Only the cache's public API is used, its test seam for the wall clock, and
+// package patience.
 //
 // # What is checked
 //
@@ -40,12 +47,19 @@
 //   - P9: MaxLoads and MaxBatch hold, and no loader waits for itself.
 //   - P11: a key is denied only if a build that is young enough lacks it, no tier
 //     has it and nobody announced it. Such a key is not loaded.
-//   - P16: an instance runs at most two loads of a key, and cancels only void ones.
 //   - P12: Close leaves no goroutine, flight or lease, and every record expires.
 //   - P13: a load has the values that it should and no others. With
 //     Config.Context, a call's context is not used once the call has returned.
 //   - P14: a Strict instance serves only what it has made, or the store has
 //     confirmed, within LocalTTL. A failing store is no exception to P2 for it.
+//   - P15: a call of a store that is answering fails only at MaxStoreWait, and
+//     opens no breaker, so P1 holds. A silent store costs one StoreTimeout. An
+//     instance is not sent a large value that it has.
+//   - P16: an instance runs at most two loads of a key, and cancels only void ones.
+//   - P17: after a loss, copies are served on and reloaded once, at moments spread
+//     over LocalTTL. They are fresh no longer than that, and are not written back.
+//     P2 holds unless a write's notice and record were both lost. Without proof of
+//     a loss, a copy that the store lacks is dropped.
 //   - A loader's first Offer answers its own instance's lone reads at once, and
 //     no others. It is not kept, and P2 holds for it.
 //   - Every answer is that of a load or a Set of its key, or an error with a
@@ -53,6 +67,6 @@
 //
 // An exception to a promise counts only if the history shows its cause, at the
 // right key and time. A fifth of the seeds are calm, as are two keys of every
-// seed: nothing is done to them that would be an exception. The tests also break
-// one mechanism at a time, to see the checker object.
+// seed: no fault is aimed at them. The tests also break one mechanism at a time,
+// to see the checker object.
 package sim

@@ -8,6 +8,8 @@ import (
 	"iter"
 	"slices"
 	"time"
+
+	"github.com/herdless/herdless/internal/format/keys"
 )
 
 // build is one call of Filter.Keys.
@@ -88,20 +90,19 @@ func (f *fleet) announced(w *write, c *call, key string) bool {
 		!w.end.before(c.begin) || c.end.at >= w.begin.at+2*f.Rebuild-f.slightLeaps(w.begin.at, c.end.at) || w.refused() {
 		return false
 	}
-	// A step forward of the store's clock ends announcements early. A build that
-	// began after the write may then decide, as it saw what the writer did.
-	if f.storeLeapt(w.begin.at-f.tripTime(), c.end.at) && f.omits(c, key, w.begin.at) {
+	// A loss, or a step forward of the store's clock, ends announcements early. A build
+	// that began after the write may then decide, as it saw what the writer did.
+	lost := f.lostSince(w, keys.Entry(key), c)
+	if (lost || f.storeLeapt(w.begin.at-f.tripTime(), c.end.at)) && f.omits(c, key, w.begin.at) {
 		return false
 	}
 	if w.on == c.on || w.heardBy(c, []string{key}) {
 		return true
 	}
-	// Without the notice there is only the record, which the store may evict, and
+	// Without the notice there is only the record, which the store may evict or lose, and
 	// the call may share a look at the store that began before the write.
-	evicted := slices.ContainsFunc(f.upsets, func(u *upset) bool {
-		return u.eviction && u.key == key && u.touches(w.begin.at, c.end.at)
-	})
-	return w.acknowledged() && !evicted && (c.begin.at > w.end.at+f.tripTime() || f.mustKnow(w, w.names, c))
+	dropped := lost || f.evicted(key, w.begin.at, c.end.at)
+	return w.acknowledged() && !dropped && (c.begin.at > w.end.at+f.tripTime() || f.mustKnow(w, w.names, c))
 }
 
 // checkFilterStops holds that the filter keeps from the origin a key that it

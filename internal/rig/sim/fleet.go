@@ -18,10 +18,11 @@ type fleet struct {
 	backend  *backend
 	seats    []atomic.Pointer[instance]
 	strays   tasks // loaders, late calls and late notices
+	pace     pace  // set when the run is over
 }
 
 func newFleet(seed uint64, s sabotage) *fleet {
-	f := &fleet{plan: newPlan(newDice(seed, 1)), history: &history{}, seed: seed, sabotage: s, dice: newDice(seed, 2)}
+	f := &fleet{plan: planOf(seed), history: &history{}, seed: seed, sabotage: s, dice: newDice(seed, 2)}
 	f.backend = &backend{
 		history: f.history, sabotage: s, mem: memory{records: map[string]store.Record{}},
 		marks: map[string]store.Mark{}, revoked: map[string][]time.Duration{},
@@ -60,6 +61,7 @@ func (f *fleet) run() {
 	}
 	// Taking the lock orders the checker after the last callback of a late loader.
 	f.note(nil, nil, "the run is over")
+	f.pace = f.measurePace()
 	f.check()
 }
 

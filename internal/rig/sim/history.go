@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/format/payload"
+	"github.com/herdless/herdless/store"
 )
 
 // moment is a place in the history. Many share one reading of the fake clock,
@@ -87,6 +89,10 @@ type version struct {
 	local bool  // that is a LocalFailure
 
 	unkept, unencodable bool
+
+	size  int           // of its encoding, at least
+	token store.Token   // under which it was stored, if it was
+	gone  time.Duration // when the store dropped it with no invalidation, or never
 }
 
 type versionKind int
@@ -116,7 +122,11 @@ type write struct {
 	names  []string // keys, or tags
 	err    error
 	heard  []hearing
+	giveUp time.Duration // how long its context lasts
 }
+
+// hurried reports whether there is a write, and its context may end before it does.
+func (w *write) hurried() bool { return w != nil && w.giveUp < time.Hour }
 
 // hearing is the arrival of a write's notice.
 type hearing struct {
@@ -126,13 +136,17 @@ type hearing struct {
 }
 
 // upset is anything that may take a key's value or lease away: a write, its
-// steps and notices however late, or an eviction.
+// steps and notices however late, an eviction or a loss.
 type upset struct {
 	span
 	key    string // empty for many keys
 	tagged bool   // only those that can have tags
 
-	eviction bool
+	eviction, loss bool
+}
+
+func (u *upset) hits(key string) bool {
+	return u.key == key || u.key == "" && (!u.tagged || !isCalm(key))
 }
 
 type line struct {
@@ -157,6 +171,9 @@ type history struct {
 	writes     []*write
 	upsets     []*upset
 	steps      []clockStep
+	outages    []outage
+	losses     []*loss
+	linkFree   time.Duration // when the link has sent the packets that it has been given
 	violations []violation
 }
 
@@ -205,6 +222,16 @@ func (h *history) version(id int) *version {
 	return h.versions[id-1]
 }
 
+// versionIn returns the version whose body a stored value has, if any. It needs mu.
+func (h *history) versionIn(value store.Value) *version {
+	p, err := payload.Decode(value.Data)
+	if err != nil || p.Kind != payload.Present {
+		return nil
+	}
+	id, _ := decodeID(p.Body)
+	return h.version(id)
+}
+
 func (h *history) String() string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -223,6 +250,9 @@ func (v *version) String() string {
 	}
 	if v.err != nil {
 		text += fmt.Sprintf(" (%v, local %v)", v.err, v.local)
+	}
+	if v.size > 0 {
+		text += fmt.Sprintf(" %d bytes", v.size)
 	}
 	if v.unencodable {
 		text += " unencodable"

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/store"
 )
 
 // instance is one Cache, from New to Close.
@@ -30,11 +32,13 @@ type instance struct {
 	gaps     []span        // from Deaf to Listening
 	builds   []*build
 	replies  map[string][]span // the store's, to calls about each key
-	readings []span            // every reply, as each shows the store's clock
+
+	exchanges []*exchange   // in the order that they ended
+	firstDown time.Duration // when the cache first said that the store is down
 }
 
 func (f *fleet) newInstance() *instance {
-	in := &instance{fleet: f, closing: span{never, never}, aborted: never.at, crashed: never, ready: make(chan struct{})}
+	in := &instance{fleet: f, closing: span{never, never}, aborted: never.at, crashed: never, firstDown: never.at, ready: make(chan struct{})}
 	defer close(in.ready)
 	in.wire, in.release = &wire{fleet: f, on: in}, pick(f.dice, f.Releases...)
 	in.strict, in.replies = f.dice.percent(f.Strict), map[string][]span{}
@@ -43,15 +47,10 @@ func (f *fleet) newInstance() *instance {
 		f.instances = append(f.instances, in)
 	}, "starts, with Version %q and Strict %v", in.release, in.strict)
 
-	cfg := in.config()
-	switch {
-	case f.Notices:
+	if f.Notices {
 		in.radio = &radio{wire: in.wire}
-		cfg.Store = in.radio
-	case f.Store:
-		cfg.Store = in.wire
 	}
-	cache, err := herdless.New(cfg)
+	cache, err := herdless.New(in.config())
 	if err != nil {
 		panic(err)
 	}
@@ -59,19 +58,52 @@ func (f *fleet) newInstance() *instance {
 	return in
 }
 
+// store returns a store with just the methods that the plan gives it.
+func (in *instance) store() store.Store {
+	reports := in.ReportsLosses && in.sabotage != noLossReport
+	switch {
+	case !in.Store:
+		return nil
+	case reports && in.Patient:
+		return struct {
+			reporting
+			patience.Marker
+		}{reporting: reporting{in.radio}}
+	case reports:
+		return reporting{in.radio}
+	case in.Notices && in.Patient:
+		return struct {
+			*radio
+			patience.Marker
+		}{radio: in.radio}
+	case in.Notices:
+		return in.radio
+	case in.Patient:
+		return struct {
+			*wire
+			patience.Marker
+		}{wire: in.wire}
+	default:
+		return in.wire
+	}
+}
+
 func (in *instance) config() herdless.Config[string, int] {
 	s := in.settings
 	cfg := herdless.Config[string, int]{
-		Name: cacheName, NotFound: errNoRow, Codec: codec{in.history}, Lifetime: in.lifetime,
+		Name: cacheName, Store: in.store(), NotFound: errNoRow, Codec: codec{in.history}, Lifetime: in.lifetime,
 		TTL: s.TTL, StaleWhileRevalidate: s.StaleWhileRevalidate, StaleIfError: s.StaleIfError,
 		StaleWait: s.StaleWait, NotFoundTTL: s.NotFoundTTL, Jitter: s.Jitter, Beta: s.Beta,
 		MaxEntries: s.MaxEntries, MaxLoads: s.MaxLoads, MaxBatch: s.MaxBatch,
 		LocalTTL: s.LocalTTL, LeaseTTL: s.LeaseTTL, LoadTimeout: s.LoadTimeout, MaxWait: s.MaxWait,
-		StoreTimeout: storeTimeout, OnWaitTimeout: s.OnWaitTimeout, OnStoreDown: s.OnStoreDown,
+		StoreTimeout: storeTimeout, MaxStoreWait: s.MaxStoreWait, OnWaitTimeout: s.OnWaitTimeout, OnStoreDown: s.OnStoreDown,
 		Hooks: herdless.Hooks{Load: passCause}, Logger: slog.New(slog.DiscardHandler),
 	}
 	if in.sabotage != noVersion {
 		cfg.Version = in.release
+	}
+	if in.sabotage == noPatience {
+		cfg.MaxStoreWait = herdless.Off
 	}
 	cfg.Strict = in.strict && in.sabotage != noStrict
 	if in.sabotage != noSharedErrors {
@@ -126,6 +158,9 @@ func (in *instance) noteTrouble(began time.Duration, err error) {
 			time.Sleep(pause)
 			stats := in.cache.Stats()
 			in.locked(func() {
+				if stats.StoreDown {
+					in.firstDown = min(in.firstDown, in.now())
+				}
 				// A later trouble carries on from this one.
 				over = !stats.StoreDown && stats.Unsent == 0 || in.closing.end != never || i < len(in.troubles)-1
 				in.troubles[i].end = moment{len(in.lines), in.now()}
@@ -136,7 +171,7 @@ func (in *instance) noteTrouble(began time.Duration, err error) {
 
 // partition cuts the instance off. It takes a moment to miss its notices.
 func (in *instance) partition(d time.Duration) {
-	in.note(in, nil, "is cut off for %v", d)
+	in.noteOutage(outage{on: in}, d, "is cut off for %v", d)
 	in.wire.cuts.Add(1)
 	time.Sleep(d / 2)
 	if in.radio != nil {
@@ -149,14 +184,15 @@ func (in *instance) partition(d time.Duration) {
 // crash cuts the instance off for good. Close only frees its goroutines.
 func (in *instance) crash() {
 	in.note(in, func(m moment) { in.crashed = m }, "crashes")
+	in.noteOutage(outage{on: in}, never.at, "is cut off for good")
 	in.wire.cuts.Add(1)
 	in.close(0)
 }
 
 // close calls Close, and checks what P12 says of the moment that it returns.
-func (in *instance) close(patience time.Duration) {
-	in.note(in, func(m moment) { in.closing.begin, in.aborted = m, m.at+patience }, "Close within %v", patience)
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func (in *instance) close(within time.Duration) {
+	in.note(in, func(m moment) { in.closing.begin, in.aborted = m, m.at+within }, "Close within %v", within)
+	ctx, cancel := context.WithTimeout(context.Background(), within)
 	defer cancel()
 	err := in.cache.Close(ctx)
 	var troubled bool

@@ -3,6 +3,7 @@ package sim
 // The user's side of a Config: loaders, and the functions that see their values.
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"runtime"
@@ -133,7 +134,7 @@ func (in *instance) endLoad(l *load, versions []*version, n int, failure version
 		switch {
 		case i >= n:
 			kinds[i] = failure
-		case n == len(versions) && in.dice.percent(10):
+		case n == len(versions) && !in.Crowd && in.dice.percent(10):
 			kinds[i] = absent
 			if l.blind() {
 				kinds[i] = undecided
@@ -175,7 +176,10 @@ func (in *instance) noteCutShort(l *load) {
 }
 
 func (in *instance) newVersion(key string, tags []string) *version {
-	v := &version{key: key, on: in, tags: tags}
+	v := &version{key: key, on: in, tags: tags, gone: never.at}
+	if in.dice.percent(in.LargeValues) {
+		v.size = pick(in.dice, packetSize, 5*packetSize, 9*packetSize)
+	}
 	if isCalm(key) {
 		return v
 	}
@@ -211,18 +215,32 @@ func (f *fleet) lateTags(_ string, id int) (tags []string) {
 	return tags
 }
 
+// codec encodes a value as its id, padded to the size of its version.
 type codec struct{ *history }
 
 func (c codec) Marshal(id int) (data []byte, err error) {
 	c.locked(func() {
-		if c.version(id).unencodable {
+		v := c.version(id)
+		data = append(strconv.AppendInt(nil, int64(id), 10), make([]byte, 1+v.size)...)
+		if v.unencodable {
 			err = errors.New("unencodable")
 		}
 	})
-	return strconv.AppendInt(nil, int64(id), 10), err
+	return data, err
 }
 
-func (codec) Unmarshal(data []byte) (int, error) { return strconv.Atoi(string(data)) }
+func (c codec) Unmarshal(data []byte) (int, error) {
+	id, err := decodeID(data)
+	if err != nil {
+		c.violate("P15", "a value was decoded without its body")
+	}
+	return id, err
+}
+
+func decodeID(data []byte) (int, error) {
+	text, _, _ := bytes.Cut(data, []byte{0})
+	return strconv.Atoi(string(text))
+}
 
 func passCause(ctx context.Context, info herdless.LoadInfo) (context.Context, func(herdless.Outcome, error)) {
 	return context.WithValue(ctx, causeKey{}, info.Cause), nil

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -70,7 +71,7 @@ func some(d *dice, names []string) (chosen []string) {
 // settings are the plain fields of every instance's Config.
 type settings struct {
 	TTL, StaleWhileRevalidate, StaleIfError, StaleWait, NotFoundTTL time.Duration
-	LocalTTL, LeaseTTL, LoadTimeout, MaxWait, Rebuild               time.Duration
+	LocalTTL, LeaseTTL, LoadTimeout, MaxWait, MaxStoreWait, Rebuild time.Duration
 	Jitter, Beta                                                    float64
 	MaxLoads, MaxBatch, MaxEntries                                  int
 	OnWaitTimeout, OnStoreDown                                      herdless.Fallback
@@ -82,25 +83,33 @@ type settings struct {
 type weather struct {
 	Latency time.Duration // of a healthy call, each way
 
+	PacketTime             time.Duration // on the fleet's link; zero if bandwidth is no limit
+	LargeValues, SlowCalls int
+
 	FailingLoads, NestedLoads, UnsharedLoads, Unprotected, Offers int
 	LocalFailures                                                 int // of the loaders' errors
 	Writes, FaultyCalls, LostNotices, LateNotices                 int
 
 	Clears, Evictions, Partitions, Gaps, Restarts, StoreClock, WallClocks bool
+	Freezes, Flushes, StoreRestarts, Storms                               bool
 }
 
 // plan is all that a seed decides before the script.
 type plan struct {
 	Instances      int
 	Store, Notices bool
+	Patient        bool // the store heeds silence
+	ReportsLosses  bool
+	Crowd          bool     // see addCrowd
 	Releases       []string // the values of Config.Version to choose from
 	Strict         int      // the percentage of instances
 	settings
 	weather
 }
 
-func newPlan(d *dice) plan {
+func planOf(seed uint64) plan {
 	const off = herdless.Off
+	d := newDice(seed, 1)
 	fallbacks := []herdless.Fallback{herdless.FallbackLoad, herdless.FallbackLoad, herdless.FallbackError, herdless.FallbackNotFound}
 	p := plan{Instances: 2 + d.below(3), Store: d.percent(90), Notices: d.percent(75)}
 	p.settings = settings{
@@ -109,7 +118,7 @@ func newPlan(d *dice) plan {
 		StaleIfError:         pick(d, 0, 400*ms, 2*time.Second),
 		StaleWait:            pick(d, off, 30*ms, 200*ms),
 		NotFoundTTL:          pick(d, off, 100*ms, time.Second),
-		LocalTTL:             pick(d, 0, 0, off, 100*ms),
+		LocalTTL:             pick(d, 0, 0, off, 100*ms, 400*ms),
 		LeaseTTL:             pick(d, 150*ms, 300*ms),
 		LoadTimeout:          pick(d, 500*ms, 800*ms),
 		Jitter:               pick[float64](d, off, 0, 0.5),
@@ -143,7 +152,29 @@ func newPlan(d *dice) plan {
 	if p.LocalFailures == 100 && p.FailingLoads == 40 {
 		p.FailingLoads = 80 // or three instances would seldom fail in a row
 	}
+	if p.Store {
+		p.planStore(d)
+	}
+	if d.percent(3) {
+		p.addCrowd()
+	}
 	return p
+}
+
+// planStore decides what kind of store it is, and whether it is slow.
+func (p *plan) planStore(d *dice) {
+	p.Patient, p.ReportsLosses = d.percent(50), p.Notices && d.percent(75)
+	p.MaxStoreWait = pick(d, 0, 200*ms)
+	if p.FaultyCalls > 0 { // a call that is lost runs on for that long, and the checker must allow for it
+		p.MaxStoreWait = 2 * storeTimeout
+	}
+	p.LargeValues = pick(d, 0, 30, 80)
+	if d.percent(35) {
+		p.PacketTime, p.SlowCalls = pick(d, 0, 2*ms, 10*ms, 10*ms), pick(d, 0, 0, 20)
+	}
+	if p.Patient && p.SlowCalls+p.FaultyCalls > 0 { // a lease must outlast its claim, its tags and its first renewal
+		p.LeaseTTL = 300 * ms
+	}
 }
 
 // roughen adds the causes of the promises' exceptions, each in a minority of
@@ -157,21 +188,32 @@ func (p *plan) roughen(d *dice) {
 	p.Clears, p.Evictions, p.Partitions = d.percent(25), d.percent(25), d.percent(25)
 	p.Gaps, p.Restarts = d.percent(25), d.percent(30)
 	p.StoreClock, p.WallClocks = d.percent(20), d.percent(15)
+	p.Freezes, p.Flushes, p.StoreRestarts = d.percent(15), d.percent(25), d.percent(12)
+	p.Storms = p.Writes > 0 && d.percent(15)
 }
 
 func (p *plan) String() string { return fmt.Sprintf("%+v", *p) }
 
-// callTime is the longest that one store call can take.
-func (p *plan) callTime() time.Duration {
-	if p.FaultyCalls > 0 || p.Partitions {
-		return storeTimeout
+// callLimit is the longest that one store call may take.
+func (p *plan) callLimit() time.Duration {
+	if p.Patient {
+		return cmp.Or(p.MaxStoreWait, 20*storeTimeout)
 	}
-	return 2 * p.Latency
+	return storeTimeout + storeTimeout/8 // if the process has stalled
 }
 
-// tripTime is the longest that a look at the store, the taking of a lease or a
-// commit can take. With tags, each is several calls.
-func (p *plan) tripTime() time.Duration { return 5*p.callTime() + 10*tick }
+// slowTime is how long a slow call takes: as long as its store can bear.
+func (p *plan) slowTime() time.Duration {
+	if p.Patient {
+		return storeTimeout * 3 / 2
+	}
+	return storeTimeout * 3 / 4
+}
+
+// hasGaps reports whether an instance may be told that it has missed notices.
+func (p *plan) hasGaps() bool {
+	return p.Gaps || p.Partitions || p.Flushes || p.StoreRestarts || p.Crowd
+}
 
 func (p *plan) maxWait() time.Duration {
 	if p.MaxWait != 0 {
@@ -194,7 +236,7 @@ func (p *plan) trust(listening bool) time.Duration {
 
 // leastTrust is how long a copy is sure to be trusted. A gap ends that at once.
 func (p *plan) leastTrust() time.Duration {
-	if p.Gaps || p.Partitions {
+	if p.hasGaps() {
 		return 0
 	}
 	return p.trust(p.Notices)

@@ -40,10 +40,7 @@ func (r *radio) send(n store.Notice) {
 	writer := r.backend.writer
 	if r.dice.percent(r.LateNotices) {
 		delay := pick(r.dice, 0, 10*ms, r.dice.upTo(400*ms, 10*ms))
-		r.strays.Go(func() {
-			time.Sleep(delay)
-			r.deliver(n, writer)
-		})
+		r.later(delay, func() { r.deliver(n, writer) })
 		if r.dice.percent(70) { // or else it comes twice
 			return
 		}

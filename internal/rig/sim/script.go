@@ -72,7 +72,55 @@ func (f *fleet) script(d *dice) (actions []action) {
 		by := pickStep(d)
 		return func(in *instance) { in.setClock(by) }
 	})
+	mishap(f.Freezes, 2, func(int) func(*instance) {
+		length, writesOnly := pick(d, 20*ms, 100*ms, 300*ms), d.percent(40)
+		return func(*instance) { f.freeze(length, writesOnly) }
+	})
+	if f.Flushes {
+		for range 1 + d.below(2) {
+			actions = append(actions, f.lossScript(d, 0)...)
+		}
+	}
+	if f.StoreRestarts {
+		actions = append(actions, f.lossScript(d, pick(d, 20*ms, 200*ms))...)
+	}
+	if f.Storms {
+		actions = append(actions, f.stormScript(d)...)
+	}
+	if f.Crowd {
+		actions = append(actions, f.crowdScript(d)...)
+	}
 	slices.SortStableFunc(actions, func(a, b action) int { return int(a.at - b.at) })
+	return actions
+}
+
+// lossScript has the store lose a key that an instance has just read, and be down
+// for a time. Another instance may then write the key, before the first reads it again.
+func (f *fleet) lossScript(d *dice, down time.Duration) []action {
+	at, key, shard := 300*ms+d.upTo(scriptTime-600*ms, 10*ms), pick(d, wildKeys...), pick(d, allShards, d.below(shards))
+	reader, back := d.below(f.Instances), at+down
+	actions := []action{
+		{at - pick(d, 100*ms, 300*ms), reader, f.planRead(d, key)},
+		{at, reader, func(*instance) { f.lose(shard, down) }},
+	}
+	if d.percent(3 * f.Writes) {
+		actions = append(actions, action{back + pick(d, 0, 20*ms), (reader + 1) % f.Instances, f.planWrite(d, key)})
+	}
+	for _, after := range []time.Duration{d.upTo(50*ms, 10*ms), 150 * ms, 450 * ms} {
+		actions = append(actions, action{back + after, reader, f.planRead(d, key)})
+	}
+	return actions
+}
+
+// stormScript writes a key faster than it loads, and reads it after each write.
+func (f *fleet) stormScript(d *dice) (actions []action) {
+	at, reader := d.upTo(scriptTime, 10*ms), d.below(f.Instances)
+	for range 6 {
+		actions = append(actions,
+			action{at, pick(d, reader, d.below(f.Instances)), f.planWrite(d, wildKeys[0])},
+			action{at + 10*ms, reader, f.planRead(d, wildKeys[0])})
+		at += 20*ms + 4*f.Latency
+	}
 	return actions
 }
 
@@ -89,7 +137,7 @@ func (f *fleet) planRead(d *dice, key string) func(*instance) {
 	case "GetOrLoad":
 		tags, opts = planOptions(d, key)
 		c.unprotected = !isCalm(key) && d.percent(f.Unprotected)
-		if c.unprotected {
+		if c.unprotected || f.sabotage == noLoadLimit {
 			opts = append(opts, herdless.Unprotected())
 		}
 	}
@@ -199,12 +247,12 @@ func (f *fleet) planWrite(d *dice, key string) func(*instance) {
 	case w.method != "Set" && d.percent(20):
 		w.names = some(d, wildKeys)
 	}
-	patience := time.Hour
+	w.giveUp = time.Hour
 	if d.percent(f.FaultyCalls) {
-		patience = pick(d, 0, 2*ms, 10*ms)
+		w.giveUp = pick(d, 0, 2*ms, 10*ms)
 	}
 	return func(in *instance) {
-		ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), writeKey{}, w), patience)
+		ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), writeKey{}, w), w.giveUp)
 		defer cancel()
 		r := &request{Context: ctx, on: in, keys: w.names}
 		in.write(r, w, tags, opts)

@@ -4,8 +4,10 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 )
 
 var (
@@ -55,41 +57,73 @@ func TestFleetKeepsItsPromises(t *testing.T) {
 }
 
 func TestCheckerCatchesABrokenMechanism(t *testing.T) {
+	var (
+		all      = func(plan) bool { return true }
+		narrow   = func(p plan) bool { return p.Patient && p.PacketTime > 0 && p.LargeValues > 0 }
+		freezing = func(p plan) bool { return p.Patient && p.Freezes }
+		cutOff   = func(p plan) bool { return p.Patient && p.Partitions && !p.capped() }
+		large    = func(p plan) bool { return p.Store && p.LargeValues > 50 && p.LocalTTL != 0 && p.TTL > time.Second }
+		stormy   = func(p plan) bool { return p.Storms && !p.capped() }
+		crowded  = func(p plan) bool { return p.Crowd }
+		rescuing = func(p plan) bool { return p.ReportsLosses && p.Strict == 0 && p.TTL > time.Second }
+		flushed  = func(p plan) bool { return rescuing(p) && p.Flushes }
+		briefly  = func(p plan) bool { return flushed(p) && p.LocalTTL != 0 }
+		evicting = func(p plan) bool { return rescuing(p) && p.Evictions && p.LocalTTL != 0 }
+		unheard  = func(p plan) bool { return flushed(p) && p.LostNotices == 100 && p.Writes >= 15 }
+	)
 	for _, tc := range []struct {
 		name     string
 		sabotage sabotage
 		promise  string
+		text     string          // a part of the violation's
+		suits    func(plan) bool // other seeds are not worth their time
 	}{
-		{"write fence", noFence, "P2"},
-		{"renewal", noRenewal, "P1"},
-		{"tag check", noTagCheck, "P2"},
-		{"announcement", noAnnouncement, "P11"},
-		{"filter", noFilter, "P11"},
-		{"offer", noOffer, "Offer"},
-		{"version", noVersion, "P8"},
-		{"a value for each version", noCoexistence, "P1"},
-		{"invalidation of every version", noSharedDelete, "P2"},
-		{"strictness", noStrict, "P14"},
-		{"key tags", noKeyTags, "P2"},
-		{"shared errors", noSharedErrors, "SharedErrors"},
-		{"context", noContext, "P13"},
-		{"local failure", noLocalFailure, "LocalFailure"},
-		{"store clock", noStoreClock, "P6"},
+		{"write fence", noFence, "P2", "", func(p plan) bool { return p.Writes > 0 }},
+		{"renewal", noRenewal, "P1", "", all},
+		{"tag check", noTagCheck, "P2", "", func(p plan) bool { return p.Writes > 0 }},
+		{"announcement", noAnnouncement, "P11", "", func(p plan) bool { return p.Rebuild > 0 }},
+		{"filter", noFilter, "P11", "", func(p plan) bool { return p.Rebuild > 0 }},
+		{"offer", noOffer, "Offer", "", all},
+		{"version", noVersion, "P8", "", all},
+		{"a value for each version", noCoexistence, "P1", "", func(p plan) bool { return len(p.Releases) > 1 }},
+		{"invalidation of every version", noSharedDelete, "P2", "", func(p plan) bool { return len(p.Releases) > 1 && p.Writes > 0 }},
+		{"strictness", noStrict, "P14", "", func(p plan) bool { return p.Strict > 0 }},
+		{"key tags", noKeyTags, "P2", "", func(p plan) bool { return p.KeyTags }},
+		{"shared errors", noSharedErrors, "SharedErrors", "", all},
+		{"context", noContext, "P13", "", all},
+		{"local failure", noLocalFailure, "LocalFailure", "", all},
+		{"store clock", noStoreClock, "P6", "", func(p plan) bool { return p.StoreClock }},
+
+		{"patience", noPatience, "P15", "a store that was answering", narrow},
+		{"a closed breaker", noPatience, "P15", "the breaker", narrow},
+		{"limit on silence", noSilence, "P15", "on a silent store", freezing},
+		{"cost of an outage", noSilence, "P15", "still waiting", cutOff},
+		{"hints", noHints, "P15", "again", large},
+		{"two loads of a key", noLoadLimit, "P16", "other loads", stormy},
+		{"rescue", noLossReport, "P17", "for a caller", flushed},
+		{"spread of reloads", noLossReport, "P17", "quarter of LocalTTL", crowded},
+		{"end of a rescue", noLossTime, "P17", "rescued only until", briefly},
+		{"proof of a loss", noProof, "P17", "no loss to rescue it", evicting},
+		{"traces", noAnnouncement, "P2", "", unheard},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			// Several catches show that it takes no lucky seed.
 			const seeds, wanted = 1500, 3
-			caught := 0
-			for seed := uint64(1); seed <= seeds; seed++ {
-				if slices.ContainsFunc(simulate(t, seed, tc.sabotage).violations, func(v violation) bool { return v.promise == tc.promise }) {
+			shows := func(v violation) bool { return v.promise == tc.promise && strings.Contains(v.text, tc.text) }
+			caught, tried := 0, 0
+			for seed := uint64(1); tried < seeds && caught < wanted; seed++ {
+				if !tc.suits(planOf(seed)) {
+					continue
+				}
+				tried++
+				if slices.ContainsFunc(simulate(t, seed, tc.sabotage).violations, shows) {
 					caught++
-					if caught == wanted {
-						t.Logf("caught %d times in %d seeds", caught, seed)
-						return
-					}
 				}
 			}
-			t.Errorf("%s was found broken in %d of %d seeds, want %d", tc.promise, caught, seeds, wanted)
+			t.Logf("caught %d times in %d seeds", caught, tried)
+			if caught < wanted {
+				t.Errorf("%s was not found broken %d times", tc.promise, wanted)
+			}
 		})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/internal/coord"
+	"github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/format/keys"
 	"github.com/herdless/herdless/store"
 )
@@ -37,19 +38,27 @@ const (
 // wrong. It has no notices; see radio.
 type wire struct {
 	*fleet
-	on    *instance
-	cuts  atomic.Int32 // partitions in force
-	calls atomic.Int32
+	on     *instance
+	cuts   atomic.Int32 // partitions in force
+	calls  atomic.Int32
+	pulses [2]patience.Pulse // for each kind of traffic
 }
 
 type writeKey struct{}
 
 func (w *wire) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
-	q.Keys = slices.Clone(q.Keys)
-	began := w.now()
-	snapshots, err := carry(ctx, w, func() ([]store.Snapshot, error) { return w.backend.read(w.on, q) })
+	q.Keys, q.Known, q.Slots = slices.Clone(q.Keys), slices.Clone(q.Known), slices.Clone(q.Slots)
+	x := &exchange{kind: reads, records: q.Keys, dated: true}
+	snapshots, err := carry(ctx, w, x, func() ([]store.Snapshot, []store.Value) {
+		snapshots := w.backend.read(w.on, q)
+		var values []store.Value
+		for _, s := range snapshots {
+			values = append(values, s.Values...)
+		}
+		return snapshots, values
+	})
 	for i := range snapshots {
-		w.noteReply(began, q.Keys[i])
+		w.noteReply(x.begin.at, q.Keys[i])
 	}
 	return snapshots, err
 }
@@ -57,11 +66,15 @@ func (w *wire) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error
 func (w *wire) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
 	b.Steps = slices.Clone(b.Steps)
 	writer, _ := ctx.Value(writeKey{}).(*write)
-	began := w.now()
-	results, err := carry(ctx, w, func() ([]store.Result, error) { return w.backend.apply(w.on, writer, b), nil })
+	// The cache reads the store's clock with Release steps, and does not wait long for that.
+	x := &exchange{kind: writes, dated: true, hurried: b.Steps[0].Op == store.Release || writer.hurried()}
+	for _, step := range b.Steps {
+		x.sent = append(x.sent, step.Value)
+	}
+	results, err := carry(ctx, w, x, func() ([]store.Result, []store.Value) { return w.backend.apply(w.on, writer, b), nil })
 	for i, step := range b.Steps[:len(results)] {
 		if results[i].Status == store.Done && (step.Op == store.Commit || step.Op == store.Renew) {
-			w.noteReply(began, step.Key)
+			w.noteReply(x.begin.at, step.Key)
 		}
 	}
 	return results, err
@@ -76,66 +89,80 @@ func (w *wire) noteReply(began time.Duration, storeKey string) {
 
 func (w *wire) Clear(ctx context.Context, s store.Sweep) (string, error) {
 	writer, _ := ctx.Value(writeKey{}).(*write)
-	return carry(ctx, w, func() (string, error) { return w.backend.clear(w.on, writer, s) })
+	return carry(ctx, w, &exchange{kind: writes, hurried: writer.hurried()}, func() (string, []store.Value) {
+		w.backend.clear(w.on, writer, s)
+		return "", nil
+	})
 }
 
-// carry takes a call to the backend, and its reply back.
-func carry[R any](ctx context.Context, w *wire, arrive func() (R, error)) (reply R, err error) {
+// carry makes a call and records it. arrive is the backend's part, and returns
+// the reply and the values in it.
+func carry[R any](ctx context.Context, w *wire, x *exchange, arrive func() (R, []store.Value)) (reply R, err error) {
 	w.on.mustBeOpen("called the store")
 	began := w.now()
-	defer func() {
-		if err != nil {
-			w.on.noteTrouble(began, err)
-		} else if _, isClear := any(reply).(string); !isClear {
-			w.locked(func() { w.on.readings = append(w.on.readings, w.since(began)) })
-		}
-	}()
+	ctx, stop := w.heedSilence(ctx, x.kind)
+	defer stop()
 
-	f := w.draw()
+	var answer R
+	err = w.roundTrip(ctx, x, func() { answer, x.received = arrive() }, func() { arrive() })
+	if err != nil && errors.Is(context.Cause(ctx), patience.ErrSilent) {
+		err = patience.ErrSilent
+	}
+	w.locked(func() {
+		x.span, x.err = w.since(began), err
+		w.on.exchanges = append(w.on.exchanges, x)
+	})
+	if err != nil {
+		w.on.noteTrouble(began, err)
+		return reply, err
+	}
+	return answer, nil
+}
+
+// roundTrip takes a call to the backend, and its reply back. If the caller has
+// gone by the time that the call gets there, stray stands in for arrive.
+func (w *wire) roundTrip(ctx context.Context, x *exchange, arrive, stray func()) error {
+	x.fault = w.draw()
 	there, back := w.dice.upTo(w.Latency, 2*ms), w.dice.upTo(w.Latency, 2*ms)
-	switch f {
+	switch x.fault {
 	case refused:
-		return reply, errRefused
+		return errRefused
 	case stalled:
-		delay := pick(w.dice, 0, storeTimeout+w.dice.upTo(600*ms, 10*ms))
-		w.strays.Go(func() {
-			time.Sleep(delay)
-			_, _ = arrive()
-		})
+		w.later(pick(w.dice, 0, storeTimeout+w.dice.upTo(600*ms, 10*ms)), stray)
 		<-ctx.Done()
 		if errors.Is(context.Cause(ctx), coord.ErrStalled) {
 			time.Sleep(storeTimeout / 8)
 		}
-		return reply, ctx.Err()
+		return ctx.Err()
 	case overdue:
-		delay := storeTimeout + w.dice.upTo(300*ms, 10*ms)
-		w.strays.Go(func() {
-			time.Sleep(delay)
-			_, _ = arrive()
-		})
+		w.later(storeTimeout+w.dice.upTo(300*ms, 10*ms), stray)
 		fallthrough
 	case dropped:
 		<-ctx.Done()
-		return reply, ctx.Err()
+		return ctx.Err()
 	case slow:
-		there = w.dice.upTo(30*ms, 10*ms)
-		back = 30*ms - there
-	}
-	if err := w.travel(ctx, there); err != nil {
-		return reply, err
-	}
-	if f == twice {
-		_, _ = arrive()
-	}
-	reply, err = arrive()
-	if f == replyLost {
+		there = w.dice.upTo(w.slowTime(), 10*ms)
+		back = w.slowTime() - there
+	case replyLost:
 		back = time.Hour
 	}
-	if err := w.travel(ctx, back); err != nil {
-		var none R
-		return none, err
+
+	if err := w.transmit(ctx, x, x.sent, there); err != nil {
+		return err
 	}
-	return reply, err
+	if err := w.travel(ctx, w.frozenFor(x.kind)); err != nil {
+		w.later(w.frozenFor(x.kind), stray)
+		return err
+	}
+	if x.fault == twice {
+		stray()
+	}
+	arrive()
+	if err := w.transmit(ctx, x, x.received, back); err != nil {
+		return err
+	}
+	w.beat(x.kind)
+	return nil
 }
 
 func (w *wire) draw() fault {
@@ -143,15 +170,29 @@ func (w *wire) draw() fault {
 	if calls == maxCalls {
 		w.violate("budget", "%v calls the store in a busy loop", w.on)
 	}
-	if calls >= maxCalls || w.cuts.Load() > 0 {
+	var f fault
+	switch {
+	case calls >= maxCalls || w.cuts.Load() > 0:
 		return dropped
-	}
-	if !w.dice.percent(w.FaultyCalls) {
+	case w.backend.restarting.Load() > 0:
+		return refused
+	case w.dice.percent(w.FaultyCalls):
+		f = pick(w.dice, slow, slow, refused, dropped, twice, replyLost, overdue, stalled)
+	case w.dice.percent(w.SlowCalls):
+		f = slow
+	default:
 		return healthy
 	}
-	f := pick(w.dice, slow, slow, refused, dropped, twice, replyLost, overdue, stalled)
 	w.note(w.on, nil, "    a store call is %s", f)
 	return f
+}
+
+// later does something after a delay, with nobody waiting for it.
+func (f *fleet) later(delay time.Duration, do func()) {
+	f.strays.Go(func() {
+		time.Sleep(delay)
+		do()
+	})
 }
 
 // travel lets time pass or, if there is none to pass, perhaps other goroutines.
