@@ -20,12 +20,19 @@ import (
 const (
 	childStore, childCache = "FLEETTEST_STORE", "FLEETTEST_CACHE"
 	childCommand           = "FLEETTEST_COMMAND" // if it is set, the process is the herdless command
+	childMember            = "FLEETTEST_MEMBER"  // if it is set, the process is one of a crew
 	childLeaseTTL          = 3 * time.Second
 )
 
 func TestMain(m *testing.M) {
 	if os.Getenv(childCommand) != "" {
 		os.Exit(cli.Main())
+	}
+	if os.Getenv(childMember) != "" {
+		if err := runMember(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
+		return
 	}
 	if url := os.Getenv(childStore); url != "" {
 		if err := runChild(url, os.Getenv(childCache)); err != nil {
