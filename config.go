@@ -84,6 +84,9 @@ type Config[K comparable, V any] struct {
 	Weigh func(K, V) int64
 	// MaxLoads caps the loader calls that run at once. Default 256; Off is no cap.
 	MaxLoads int
+	// Budget limits the loads of this cache, of the others that have the same
+	// budget, and of their other instances, all together. MaxLoads applies as well.
+	Budget *Budget
 	// MaxBatch is the most keys in one call of LoadMany. Default 500.
 	MaxBatch int
 	// BatchWait lets separate reads share a call of LoadMany: the misses and
@@ -113,8 +116,8 @@ type Config[K comparable, V any] struct {
 	LeaseTTL time.Duration
 	// LoadTimeout limits one call of a loader. Default 30s.
 	LoadTimeout time.Duration
-	// MaxWait limits the wait for another instance's lease, or for a load slot.
-	// Default LoadTimeout + 2*LeaseTTL.
+	// MaxWait limits the wait for another instance's lease, or for a load slot and
+	// the Budget. Default LoadTimeout + 2*LeaseTTL.
 	MaxWait time.Duration
 	// StoreTimeout is how long the store's server may be silent before a call
 	// fails. On a store that cannot tell, it limits the whole call. Default 250ms.
@@ -123,7 +126,7 @@ type Config[K comparable, V any] struct {
 	// 20*StoreTimeout, but at most 5s. Off makes StoreTimeout the limit.
 	MaxStoreWait time.Duration
 	// OnWaitTimeout says what a miss does when MaxWait is over. A wait for a load
-	// slot never ends in a load, which would break MaxLoads.
+	// slot never ends in a load, which would break MaxLoads or the Budget.
 	OnWaitTimeout Fallback
 	// OnStoreDown says what a miss does when the store fails.
 	OnStoreDown Fallback

@@ -15,6 +15,7 @@ import (
 	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/internal/limit"
 	"github.com/herdless/herdless/internal/local"
+	"github.com/herdless/herdless/store"
 )
 
 const (
@@ -29,6 +30,7 @@ type settings struct {
 	engine.Config
 	maxEntries                             int
 	hasWeigh, hasLifetime, filterListsKeys bool
+	zeroBudget                             bool
 }
 
 func settingsOf[K comparable, V any](cfg *Config[K, V]) *settings {
@@ -47,6 +49,9 @@ func settingsOf[K comparable, V any](cfg *Config[K, V]) *settings {
 		MaxStoreWait:  cfg.MaxStoreWait,
 		OnWaitTimeout: engine.Fallback(cfg.OnWaitTimeout), OnStoreDown: engine.Fallback(cfg.OnStoreDown),
 		Hooks: cfg.Hooks.forEngine(cfg.Name), Logger: cfg.Logger,
+	}
+	if cfg.Budget != nil {
+		s.Budget, s.zeroBudget = cfg.Budget.share, cfg.Budget.share == nil
 	}
 	if cfg.Load != nil {
 		s.Load = oneLoader[K, V](cfg.Load)
@@ -68,12 +73,32 @@ func settingsOf[K comparable, V any](cfg *Config[K, V]) *settings {
 type validator interface{ Validate() error }
 
 // checklist collects what is wrong with a Config, so that New can say it all.
-type checklist []error
+type checklist struct {
+	of     string // the type's name
+	faults []error
+}
 
 func (c *checklist) need(ok bool, field, problem string) {
 	if !ok {
-		*c = append(*c, fmt.Errorf("herdless: Config.%s %s", field, problem))
+		c.faults = append(c.faults, fmt.Errorf("herdless: %s.%s %s", c.of, field, problem))
 	}
+}
+
+func (c *checklist) needNameAndStore(name string, s store.Store) {
+	c.need(name != "" || s == nil, "Name", "is required with a Store")
+	c.need(len(name) <= 64 && strings.Trim(name, nameCharacters) == "",
+		"Name", fmt.Sprintf("%.80q must match [A-Za-z0-9_.-]{1,64}", name))
+	c.need(!isNilPointer(s), "Store", fmt.Sprintf("is a nil %T; leave the field out if there is no store", s))
+}
+
+// result returns the faults. If there are none, it asks the store for its own.
+func (c *checklist) result(s store.Store) error {
+	if v, ok := s.(validator); ok && len(c.faults) == 0 {
+		if err := v.Validate(); err != nil {
+			return fmt.Errorf("herdless: %s.Store: %w", c.of, err)
+		}
+	}
+	return errors.Join(c.faults...)
 }
 
 func (c *checklist) notNegative(field string, n int64) {
@@ -85,13 +110,9 @@ func (c *checklist) notNegativeOrOff(field string, n float64) {
 }
 
 func (s *settings) validate() error {
-	var c checklist
-	c.need(s.Name != "" || s.Store == nil, "Name", "is required with a Store")
-	c.need(len(s.Name) <= 64 && strings.Trim(s.Name, nameCharacters) == "",
-		"Name", fmt.Sprintf("%.80q must match [A-Za-z0-9_.-]{1,64}", s.Name))
+	c := checklist{of: "Config"}
+	c.needNameAndStore(s.Name, s.Store)
 	c.need(len(s.Version) <= maxVersionLen, "Version", fmt.Sprintf("must be at most %d bytes", maxVersionLen))
-
-	c.need(!isNilPointer(s.Store), "Store", fmt.Sprintf("is a nil %T; leave the field out for a cache with no store", s.Store))
 	for i, err := range s.SharedErrors {
 		field := fmt.Sprintf("SharedErrors[%d]", i)
 		if err == nil || isNilPointer(err) {
@@ -117,6 +138,7 @@ func (s *settings) validate() error {
 	c.need(!s.hasWeigh || s.MaxWeight != 0, "Weigh", "needs MaxWeight")
 	c.notNegativeOrOff("MaxLoads", float64(s.MaxLoads))
 	c.need(s.MaxBatch >= 0 && s.MaxBatch <= maxBatchLimit, "MaxBatch", fmt.Sprintf("must be from 1 to %d", maxBatchLimit))
+	c.need(!s.zeroBudget, "Budget", "must come from NewBudget")
 	c.notNegative("BatchWait", int64(s.BatchWait))
 	c.need(s.BatchWait <= 0 || s.LoadMany != nil, "BatchWait", "needs LoadMany")
 	c.need(s.BatchWait <= 0 || s.Context == nil, "BatchWait",
@@ -144,12 +166,7 @@ func (s *settings) validate() error {
 		c.need(f.FalsePositiveRate >= 0 && f.FalsePositiveRate < 1, "Filter.FalsePositiveRate", "must be from 0 to below 1")
 		c.notNegative("Filter.Rebuild", int64(f.Rebuild))
 	}
-	if store, ok := s.Store.(validator); ok && len(c) == 0 {
-		if err := store.Validate(); err != nil {
-			return fmt.Errorf("herdless: Config.Store: %w", err)
-		}
-	}
-	return errors.Join(c...)
+	return c.result(s.Store)
 }
 
 func isNilPointer(v any) bool {

@@ -39,12 +39,14 @@ type Stats struct {
 	ActiveFlights int
 	Waiters       int           // reads on those flights
 	OldestFlight  time.Duration // zero if there is none
-	Queued        int           // keys waiting for a load slot
+	Queued        int           // keys waiting for a load slot, or for the budget
 	Unsent        int           // invalidations waiting to be replayed
 
 	HasStore  bool
 	StoreDown bool // the breaker is open, so the store is not being asked
 	Listening bool // notices are arriving
+
+	Budget *BudgetStats // nil without Config.Budget
 }
 
 // LoadCount is the number of loader calls with one cause and one outcome.
@@ -85,7 +87,7 @@ type Phase string
 const (
 	PhaseReading Phase = "reading" // the store
 	PhaseWaiting Phase = "waiting" // for another holder
-	PhaseQueued  Phase = "queued"  // for a load slot, or for BatchWait
+	PhaseQueued  Phase = "queued"  // for a load slot, the budget or BatchWait
 	PhaseLoading Phase = "loading"
 )
 
@@ -105,6 +107,9 @@ func statsOf(e *engine.Engine) Stats {
 		Fallbacks: n.Fallbacks, WaitTimeouts: n.WaitTimeouts, Overloads: n.Overloads,
 		Entries: n.Entries, ActiveFlights: n.ActiveFlights, Waiters: n.Waiters, OldestFlight: n.OldestFlight, Queued: n.Queued,
 		HasStore: n.HasStore, Listening: n.Listening, StoreDown: n.Store.Down, StoreErrors: n.Store.Errors, Unsent: n.Store.Unsent,
+	}
+	if n.Budget != nil {
+		s.Budget = new(budgetStatsOf(*n.Budget))
 	}
 	for i, cause := range causes {
 		for j, outcome := range outcomes {

@@ -37,7 +37,7 @@ func TestTheManualAndItsAlertsNameOnlyMetricsThatExist(t *testing.T) {
 func TestTheManualListsEveryMetric(t *testing.T) {
 	text := manual(t)
 	for _, m := range append([]metrics.Metric{metrics.LoadDuration, metrics.WaitDuration}, metrics.All...) {
-		row := "\n\\| `herdless_" + strings.ReplaceAll(m.Name, ".", "_") + "(_total|_seconds)?` \\| `" + regexp.QuoteMeta("herdless."+m.Name) + "` \\|"
+		row := "\n\\| `herdless_" + strings.ReplaceAll(m.Name, ".", "_") + "(_seconds)?(_total)?` \\| `" + regexp.QuoteMeta("herdless."+m.Name) + "` \\|"
 		if !regexp.MustCompile(row).MatchString(text) {
 			t.Errorf("the manual has no row for %s", m.Name)
 		}

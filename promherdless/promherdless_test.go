@@ -58,6 +58,10 @@ var everything = herdless.Stats{
 	LoadTime:   herdless.Histogram{Count: 22, Seconds: 23, Buckets: []herdless.Bucket{{UpTo: time.Second, Count: 21}}},
 	WaitTime:   herdless.Histogram{Count: 25, Seconds: 26, Buckets: []herdless.Bucket{{UpTo: time.Millisecond, Count: 24}}},
 	LoadErrors: 27, Changed: 28, HasStore: true, StoreDown: true,
+	Budget: &herdless.BudgetStats{
+		Name: "db", Loads: 29, Rate: 30.5, Places: 31, Running: 32, Starts: 33, Waiting: 34, LongestWait: 35 * time.Second,
+		Waits: 36, WaitSeconds: 37, Paused: 38 * time.Second, Instances: 39, CutOff: true,
+	},
 }
 
 func TestEachStatisticHasItsMetric(t *testing.T) {
@@ -90,6 +94,18 @@ func TestEachStatisticHasItsMetric(t *testing.T) {
 		`herdless_wait_duration_seconds_sum{cache="c"} 26`,
 		`herdless_load_errors_total{cache="c"} 27`,
 		`herdless_results_changed_total{cache="c"} 28`,
+		`herdless_budget_loads_limit{budget="db",cache="c"} 29`,
+		`herdless_budget_rate_limit{budget="db",cache="c"} 30.5`,
+		`herdless_budget_places{budget="db",cache="c"} 31`,
+		`herdless_budget_running{budget="db",cache="c"} 32`,
+		`herdless_budget_starts{budget="db",cache="c"} 33`,
+		`herdless_budget_waiting{budget="db",cache="c"} 34`,
+		`herdless_budget_longest_wait_seconds{budget="db",cache="c"} 35`,
+		`herdless_budget_waits_total{budget="db",cache="c"} 36`,
+		`herdless_budget_wait_time_seconds_total{budget="db",cache="c"} 37`,
+		`herdless_budget_pause_seconds{budget="db",cache="c"} 38`,
+		`herdless_budget_instances{budget="db",cache="c"} 39`,
+		`herdless_budget_cut_off{budget="db",cache="c"} 1`,
 		`herdless_store_breaker_open{cache="c"} 1`,
 		`herdless_store_listening{cache="c"} 0`,
 	)

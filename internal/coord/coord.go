@@ -8,6 +8,9 @@ package coord
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
 	"time"
 
 	"github.com/herdless/herdless/store"
@@ -48,6 +51,12 @@ type Coordinator interface {
 	Health() Health
 	// Close tries once more to send what is unsent, and reports what remains.
 	Close(ctx context.Context) error
+}
+
+// NewInstance returns a name for a holder of leases, which no other has.
+func NewInstance() string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%.128s/%d/%08x", host, os.Getpid(), rand.Uint32())
 }
 
 // Health is the state of an instance's way to its store.

@@ -80,6 +80,16 @@ func (l *Link) Read(records []string) ([]store.Snapshot, error) {
 	return l.readKnown(records, nil, nil)
 }
 
+// ReadContext is one try at a Read, for a caller who may give up and has sent no invalidations.
+func (l *Link) ReadContext(ctx context.Context, records []string) ([]store.Snapshot, error) {
+	return inChunks(ctx, l, records, func(ctx context.Context, records []string) ([]store.Snapshot, error) {
+		if l.Down() {
+			return nil, errDown
+		}
+		return l.read(ctx, store.Query{Keys: records})
+	})
+}
+
 // readKnown is Read with the hints of a store.Query. known maps records to values.
 func (l *Link) readKnown(records []string, known map[string]store.Token, slots []string) ([]store.Snapshot, error) {
 	return bothTries(l, records, func(ctx context.Context, records []string) ([]store.Snapshot, error) {

@@ -60,7 +60,7 @@ func (b *batch) claimSlots() {
 		c.slot = slot
 		switch {
 		case held:
-			c.signal(flight.SlotGranted)
+			c.takeTurn()
 		case slot != nil:
 			c.signal(flight.SlotBusy)
 		default:
@@ -84,8 +84,17 @@ func (c *Call) takeSlot() job {
 	if c.merged {
 		c.engine.pool.granted(c)
 	}
-	c.signal(flight.SlotGranted)
+	c.takeTurn()
 	return c.engine.unlockAndContinue()
+}
+
+// takeTurn tells the call's flights that their slot has been granted. It needs mu.
+func (c *Call) takeTurn() {
+	if c.slot.Refused() {
+		c.signal(flight.BudgetClosed)
+	} else {
+		c.signal(flight.SlotGranted)
+	}
 }
 
 // signal sends an event to each of the call's flights. It needs mu.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/internal/format/payload"
+	"github.com/herdless/herdless/internal/limit/share"
 	"github.com/herdless/herdless/internal/local"
 	"github.com/herdless/herdless/store"
 )
@@ -35,6 +36,7 @@ type Config struct {
 	MaxWeight          int64
 	MaxLoads, MaxBatch int
 	BatchWait          time.Duration
+	Budget             *share.Budget
 
 	Store    store.Store
 	Version  string
@@ -47,6 +49,11 @@ type Config struct {
 
 	Hooks  Hooks
 	Logger *slog.Logger
+}
+
+// BudgetTerms returns the settings that a budget takes from its caches.
+func (c *Config) BudgetTerms() share.Terms {
+	return share.Terms{LeaseTTL: c.LeaseTTL, StoreTimeout: c.StoreTimeout, MaxStoreWait: c.MaxStoreWait, Logger: c.Logger}
 }
 
 // Options are the settings that one call may override.

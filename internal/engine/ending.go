@@ -7,6 +7,7 @@ import (
 
 	"github.com/herdless/herdless/internal/flight"
 	"github.com/herdless/herdless/internal/format/payload"
+	"github.com/herdless/herdless/internal/limit/share"
 	"github.com/herdless/herdless/internal/local"
 )
 
@@ -79,6 +80,9 @@ func (e *Engine) outcomeOf(f *Flight, ending flight.Ending, ev *event) outcome {
 		e.stats.overloads.Add(1)
 		return failedWith(e.KeyError(f.key, ErrOverloaded))
 	case flight.Closed:
+		if ev.Kind == flight.BudgetClosed {
+			return failedWith(e.KeyError(f.key, ErrClosed, share.ErrClosed))
+		}
 		return failedWith(e.KeyError(f.key, ErrClosed))
 	case flight.Crashed:
 		return failedWith(e.KeyError(f.key, ErrLoadFailed, ev.err))

@@ -34,7 +34,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -85,6 +84,11 @@ type Engine struct {
 // New returns a running engine. With a store that sends notices, it waits up to
 // StoreTimeout for them to begin.
 func New(cfg Config) (*Engine, error) {
+	if cfg.Budget != nil {
+		if err := cfg.Budget.Join(cfg.BudgetTerms()); err != nil {
+			return nil, fmt.Errorf("herdless: Config.Budget: %w", err)
+		}
+	}
 	e := &Engine{
 		cfg: cfg,
 		policy: flight.Policy{
@@ -92,12 +96,12 @@ func New(cfg Config) (*Engine, error) {
 			LoadIfStoreDown: cfg.OnStoreDown == FallbackLoad, LoadIfWaitEnds: cfg.OnWaitTimeout == FallbackLoad,
 		},
 		terms:    &local.Terms{StaleWhileRevalidate: cfg.Lifetime.StaleWhileRevalidate, StaleIfError: cfg.Lifetime.StaleIfError},
-		self:     instanceName(),
+		self:     coord.NewInstance(),
 		digests:  digestsOf(cfg.SharedErrors),
 		front:    cfg.Frontend,
 		local:    cfg.Local,
 		coord:    coord.Solo{},
-		limiter:  limit.New(cfg.MaxLoads),
+		limiter:  limit.New(cfg.MaxLoads, cfg.Budget.Gate()),
 		log:      ratelog.New(cfg.Logger.With(slog.String("cache", cfg.Name))),
 		flights:  flightTable{},
 		failures: failureTable{},
@@ -123,11 +127,6 @@ func New(cfg Config) (*Engine, error) {
 	e.repeat(time.Second, e.keepHouse)
 	e.refreshAlways()
 	return e, nil
-}
-
-func instanceName() string {
-	host, _ := os.Hostname()
-	return fmt.Sprintf("%.128s/%d/%08x", host, os.Getpid(), rand.Uint32())
 }
 
 func (e *Engine) hasStore() bool { return e.cfg.Store != nil }

@@ -82,6 +82,7 @@ func (c *Call) load(flights []*Flight) job {
 		c.abort()
 	}
 
+	c.slot.Begin()
 	err := guard(func() error { return c.ask(results) })
 	if !watch.Stop() {
 		return job{kind: abandon}

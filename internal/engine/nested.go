@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/limit/share"
 	"github.com/herdless/herdless/internal/local"
 )
 
@@ -122,6 +123,17 @@ func (c *Call) runningIn(e *Engine) *Call {
 		return nil
 	}
 	return c
+}
+
+// runningOn returns the innermost running call on a budget, among c and those that
+// led to it. They may be other engines', so it needs no lock.
+func (c *Call) runningOn(budget *share.Budget) *Call {
+	for ; c != nil && budget != nil; c = c.order.outer {
+		if c.engine.cfg.Budget == budget && c.ctx.call.Load() != nil {
+			return c
+		}
+	}
+	return nil
 }
 
 func (c *Call) runningFlights() []*Flight {

@@ -165,7 +165,7 @@ func (p *pool) claimSlots() {
 		switch {
 		case held:
 			p.fill(c)
-			c.signal(flight.SlotGranted)
+			c.takeTurn()
 		case slot != nil:
 			p.claims = append(p.claims, claim{c, rank})
 		default: // the queue is full, at least for this rank

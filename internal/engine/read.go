@@ -93,7 +93,7 @@ func (e *Engine) join(req *Request, reads []Read) {
 
 	e.mu.Lock()
 	defer e.unlock()
-	req.parent = req.outer.runningIn(e)
+	req.parent, req.lender = req.outer.runningIn(e), req.outer.runningOn(e.cfg.Budget)
 	var started []*Flight
 	var storeErr error
 	for i := range reads {

@@ -45,7 +45,7 @@ func (e *Engine) startRefreshes(o Order, keys []due, storeErr error) {
 	if e.life.closed.Load() {
 		return
 	}
-	o.wish, o.cause, o.Unprotected, o.outer, o.parent = flight.Get, keys[0].cause, false, nil, nil
+	o.wish, o.cause, o.Unprotected, o.outer, o.parent, o.lender = flight.Get, keys[0].cause, false, nil, nil, nil
 	var started []*Flight
 	now := e.local.Now()
 	for _, d := range keys {

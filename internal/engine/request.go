@@ -37,6 +37,7 @@ type Order struct {
 	outer  *Call           // the innermost loader call, of any cache, that led to it
 
 	parent *Call // the running loader call of this cache that is waiting for it, if any
+	lender *Call // the innermost running loader call on the same budget that led to it, if any
 }
 
 // Request begins a call.
@@ -93,7 +94,7 @@ func (e *Engine) blind(o *Order) bool { return o.cause == CauseAhead && o.kept =
 
 func (o *Order) rank() limit.Rank {
 	switch {
-	case o.parent != nil:
+	case o.parent != nil, o.lender != nil:
 		return limit.Nested
 	case o.cause == CauseMiss:
 		return limit.Caller

@@ -8,6 +8,7 @@ import (
 
 	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/internal/flight"
+	"github.com/herdless/herdless/internal/limit/share"
 	"github.com/herdless/herdless/internal/local"
 )
 
@@ -108,6 +109,7 @@ type Stats struct {
 	OldestFlight                            time.Duration
 	HasStore, Listening                     bool
 	Store                                   coord.Health
+	Budget                                  *share.Stats
 }
 
 // Stats returns the engine's counts. They are not all read at one instant.
@@ -122,6 +124,9 @@ func (e *Engine) Stats() Stats {
 		WaitTimeouts: n.waitTimeouts.Load(), Overloads: n.overloads.Load(),
 		Entries: e.local.Len(), Queued: e.limiter.Queued(),
 		HasStore: e.hasStore(), Listening: e.listening.Load(), Store: e.coord.Health(),
+	}
+	if b := e.cfg.Budget; b != nil {
+		s.Budget = new(b.Stats())
 	}
 	for cause := range Causes {
 		for outcome := range Outcomes {

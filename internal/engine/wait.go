@@ -10,7 +10,7 @@ import (
 	"github.com/herdless/herdless/internal/flight"
 )
 
-// awaitAll waits for each read's flight. A loader lends out its slot meanwhile.
+// awaitAll waits for each read's flight.
 func (e *Engine) awaitAll(req *Request, reads []Read) {
 	lent := false
 	for i := range reads {
@@ -18,9 +18,9 @@ func (e *Engine) awaitAll(req *Request, reads []Read) {
 		if r.flight == nil {
 			continue
 		}
-		if req.parent != nil && !lent {
+		if req.outer != nil && !lent {
 			lent = true
-			req.parent.slot.Yield()
+			req.lend()
 		}
 		e.await(req, r)
 		if req.parent != nil {
@@ -29,8 +29,31 @@ func (e *Engine) awaitAll(req *Request, reads []Read) {
 		r.flight, r.leads = nil, false
 	}
 	if lent {
+		req.takeBack()
+	}
+}
+
+// lend has the loaders that led to a request lend out what its loads may need: a
+// slot of the same cache, and a place in the same budget.
+func (req *Request) lend() {
+	req.outer.slot.BeginWait()
+	if req.lender != nil {
+		req.lender.slot.Borrow()
+	}
+	if req.parent != nil {
+		req.parent.slot.Yield()
+	}
+}
+
+// takeBack waits for the slot before the place, as every load does.
+func (req *Request) takeBack() {
+	if req.lender != nil {
+		req.lender.slot.EndBorrow()
+	}
+	if req.parent != nil {
 		req.parent.slot.Resume(req.ctx.Done())
 	}
+	req.outer.slot.EndWait()
 }
 
 // await waits until the read's flight ends, or has something else that will do.

@@ -29,6 +29,7 @@ const (
 	SlotBusy     // the flight has a place in the queue
 	QueueFull    // it has none
 	SlotGranted  //
+	BudgetClosed // its turn has come, but no load is allowed
 	LeaseGranted // or none was needed
 	LeaseHeld    // by Event.Lease
 	LeaseRefused // the record has changed since it was read
@@ -41,7 +42,7 @@ const (
 
 var kindNames = [kinds]string{
 	"RecordChanged", "Invalidated", "TagInvalidated", "CallersLeft", "CallersAdopted", "Closing", "TimerFired",
-	"Started", "RecordRead", "StoreFailed", "Gathering", "SlotBusy", "QueueFull", "SlotGranted",
+	"Started", "RecordRead", "StoreFailed", "Gathering", "SlotBusy", "QueueFull", "SlotGranted", "BudgetClosed",
 	"LeaseGranted", "LeaseHeld", "LeaseRefused", "LeaseLost", "LoadEnded", "Committed", "CodeCrashed",
 }
 
@@ -116,7 +117,7 @@ const (
 	Continue      Verb = iota // with whatever it was doing
 	ReadStore                 // RecordRead, StoreFailed
 	Sleep                     // TimerFired, at Action.Until
-	ClaimSlot                 // SlotGranted, QueueFull, or SlotBusy and then SlotGranted; perhaps Gathering first
+	ClaimSlot                 // QueueFull, SlotGranted or BudgetClosed; perhaps Gathering and SlotBusy first
 	StopGathering             // as for ClaimSlot
 	AcquireLease              // LeaseGranted, LeaseHeld, LeaseRefused, StoreFailed
 	CallLoader                // LoadEnded

@@ -152,6 +152,8 @@ func (m *Machine) queued(ev *Event, now time.Duration) Action {
 	switch {
 	case ev.Kind == QueueFull:
 		return m.end(Overloaded)
+	case ev.Kind == BudgetClosed:
+		return m.end(Closed)
 	case ev.Kind == Gathering:
 		m.queue.gathering = !m.queue.busy
 		return m.stayInQueue(ev, now)

@@ -1,51 +1,60 @@
-// Package limit is the gate in front of the origin. It caps how many loads run at
-// once, and queues the rest by rank.
+// Package limit stands in front of the origin. A load needs a slot of its cache's
+// [Limiter], and then, if the cache has a budget, a place and a start at the
+// budget's [Gate]. Both queue the rest by rank.
 package limit
 
 import (
 	"container/list"
 	"sync"
+	"time"
 )
 
-// MaxQueued is how many keys may wait for a slot.
-const MaxQueued = 16_384
-
-// Rank orders the queue. A higher rank goes first; equals go in turn.
-type Rank uint8
-
-// The ranks.
-const (
-	Background Rank = iota // nobody is held up; may fill only half of the queue
-	Caller                 // a caller is waiting
-	Nested                 // a loader is waiting, with a lease and a timeout running
-	ranks
-)
-
-// Limiter hands out slots.
+// Limiter hands out one cache's slots.
 type Limiter struct {
-	mu     sync.Mutex // guards the limiter and all of its slots
-	free   int        // positive only while the queues are empty; negative after a hurried Resume
-	queues [ranks]list.List
-	queued int // keys in the queues
+	mu     *sync.Mutex // guards the limiter and its slots; the gate's, if there is one
+	gate   *Gate
+	free   int // positive only while the queue is empty; negative after a hurried Resume
+	queue  queue
+	queued int // keys that wait here or at the gate
 }
 
-// Slot is a claim on the limiter: queued, held, lent out or over.
+// Slot is a claim on the limiter, and on its gate: queued, held, lent out or over.
 type Slot struct {
 	limiter *Limiter
 	held    bool
 	over    bool
-	yields  int // waits in progress, during which the slot is lent out
+	yields  int           // waits in progress, during which the slot is lent out
+	resumed chan struct{} // if Resume has queued it: closed when it leaves the queue
 
 	// While it is queued:
-	place    *list.Element
+	queue    *queue
+	turn     *list.Element
 	rank     Rank
 	keys     int
-	claimant Claimant      // nil if Resume put it there
-	resumed  chan struct{} // closed when it leaves the queue, if Resume put it there
+	claimant Claimant
+
+	pass
 }
 
-// New returns a limiter with that many slots.
-func New(slots int) *Limiter { return &Limiter{free: slots} }
+// pass is what a slot has of the gate's.
+type pass struct {
+	arrived      time.Time // if it has had to wait there
+	refused      bool
+	admitted     bool
+	place, start bool
+
+	waits, borrowers int           // the place is lent out once there are both
+	back             *list.Element // in Gate.returning
+	returned         chan struct{} // closed when it leaves that list
+}
+
+// New returns a limiter with that many slots. The gate may be nil.
+func New(slots int, gate *Gate) *Limiter {
+	if gate == nil {
+		return &Limiter{mu: new(sync.Mutex), free: slots}
+	}
+	return &Limiter{mu: &gate.mu, gate: gate, free: slots}
+}
 
 // Claimant is whoever waits for a queued slot.
 type Claimant interface {
@@ -54,21 +63,24 @@ type Claimant interface {
 }
 
 // Claim asks for a slot for a load of that many keys, and reports whether it is
-// held at once. If not, the slot is queued, and the claimant is told when its turn
-// comes. If the queue is full, Claim returns no slot.
-func (l *Limiter) Claim(rank Rank, keys int, c Claimant) (_ *Slot, held bool) {
+// granted at once. If not, the slot is queued, and the claimant is told when its
+// turn comes. If the queue is full, Claim returns no slot.
+func (l *Limiter) Claim(rank Rank, keys int, c Claimant) (_ *Slot, granted bool) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	room := MaxQueued
-	if rank == Background {
-		room /= 2
+	defer l.unlock()
+	s := &Slot{limiter: l, rank: rank}
+	if l.free > 0 && l.gate.passes(s) {
+		l.free--
+		s.held = true
+		return s, true
 	}
-	if l.free <= 0 && l.queued+keys > room {
+	if l.queued+keys > rank.room() {
 		return nil, false
 	}
-	s := &Slot{limiter: l}
-	s.take(rank, keys, c)
-	return s, s.held
+	l.queued += keys
+	s.keys, s.claimant = keys, c
+	l.queue.push(s)
+	return s, false
 }
 
 // Queued returns how many keys are waiting for a slot.
@@ -78,22 +90,65 @@ func (l *Limiter) Queued() int {
 	return l.queued
 }
 
+// unlock hands out whatever has come free, and lets go of mu.
+func (l *Limiter) unlock() {
+	for l.free > 0 && l.queue.len > 0 {
+		s := l.queue.first()
+		l.queue.remove(s)
+		l.free--
+		s.held = true
+		switch {
+		case s.resumed != nil:
+			s.endResume()
+		case l.gate.passes(s):
+			s.grant()
+		default:
+			l.gate.enqueue(s)
+		}
+	}
+	l.gate.settle()
+	l.mu.Unlock()
+}
+
+// grant ends a claim's wait.
+func (s *Slot) grant() {
+	s.limiter.queued -= s.keys
+	s.keys = 0
+	s.claimant.Granted()
+}
+
+// Refused reports whether a granted slot allows no load, as its gate is closed.
+func (s *Slot) Refused() bool { return s.refused }
+
 // Promote raises the rank of a queued slot.
 func (s *Slot) Promote(rank Rank) {
-	l := s.limiter
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if s.place != nil && rank > s.rank {
-		l.queues[s.rank].Remove(s.place)
-		s.rank, s.place = rank, l.queues[rank].PushBack(s)
+	s.limiter.mu.Lock()
+	defer s.limiter.unlock()
+	if q := s.queue; q != nil && rank > s.rank {
+		q.remove(s)
+		s.rank = rank
+		q.push(s)
 	}
 }
 
-// Yield lends the slot out while its loader waits for another load. Each Yield
-// is followed by a Resume.
+// Resize sets how many keys a queued slot stands for. It returns how many more
+// keys of that rank the queue would take, which may be negative.
+func (s *Slot) Resize(keys int, rank Rank) (room int) {
+	l := s.limiter
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	others := l.queued - s.keys
+	if s.queue != nil {
+		s.keys, l.queued = keys, others+keys
+	}
+	return rank.room() - others - keys
+}
+
+// Yield lends the slot out while its loader waits for another load of the same
+// cache. Each Yield is followed by a Resume.
 func (s *Slot) Yield() {
 	s.limiter.mu.Lock()
-	defer s.limiter.mu.Unlock()
+	defer s.limiter.unlock()
 	s.yields++
 	s.letGo()
 }
@@ -110,15 +165,9 @@ func (s *Slot) Resume(hurry <-chan struct{}) {
 		return
 	}
 	resumed := make(chan struct{})
-	s.take(Nested, 0, nil)
-	queued := s.place != nil
-	if queued {
-		s.resumed = resumed
-	}
-	l.mu.Unlock()
-	if !queued {
-		return
-	}
+	s.rank, s.resumed = Nested, resumed
+	l.queue.push(s)
+	l.unlock()
 
 	select {
 	case <-resumed:
@@ -126,68 +175,41 @@ func (s *Slot) Resume(hurry <-chan struct{}) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if s.resumed == resumed {
-			s.leaveQueue()
-			s.held = true
+			l.queue.remove(s)
 			l.free--
+			s.held = true
+			s.endResume()
 		}
 	}
 }
 
-// Release gives up the slot, or the place in the queue, for good.
+func (s *Slot) endResume() {
+	close(s.resumed)
+	s.resumed = nil
+}
+
+// Release gives up for good whatever the slot holds or waits for.
 func (s *Slot) Release() {
-	s.limiter.mu.Lock()
-	defer s.limiter.mu.Unlock()
+	l := s.limiter
+	l.mu.Lock()
+	defer l.unlock()
 	s.over = true
 	s.letGo()
-}
-
-func (s *Slot) take(rank Rank, keys int, c Claimant) {
-	l := s.limiter
-	if l.free > 0 {
-		l.free--
-		s.held = true
-		return
-	}
-	l.queued += keys
-	s.rank, s.keys, s.claimant, s.place = rank, keys, c, l.queues[rank].PushBack(s)
-}
-
-func (s *Slot) leaveQueue() {
-	s.limiter.queues[s.rank].Remove(s.place)
-	s.limiter.queued -= s.keys
-	s.place = nil
-	if s.resumed != nil {
-		close(s.resumed)
-		s.resumed = nil
-	}
+	l.gate.leave(s)
 }
 
 func (s *Slot) letGo() {
-	if s.place != nil {
-		s.leaveQueue()
-	}
-	if !s.held {
-		return
-	}
-	s.held = false
 	l := s.limiter
-	l.free++
-	if next := l.first(); next != nil && l.free > 0 {
-		l.free--
-		next.held = true
-		next.leaveQueue()
-		if next.claimant != nil {
-			next.claimant.Granted()
-		}
+	if s.queue != nil {
+		s.queue.remove(s)
+		l.queued -= s.keys
+		s.keys = 0
 	}
-}
-
-// first returns the slot whose turn is next, if any.
-func (l *Limiter) first() *Slot {
-	for rank := ranks; rank > 0; rank-- {
-		if front := l.queues[rank-1].Front(); front != nil {
-			return front.Value.(*Slot)
-		}
+	if s.resumed != nil {
+		s.endResume()
 	}
-	return nil
+	if s.held {
+		s.held = false
+		l.free++
+	}
 }

@@ -21,7 +21,7 @@ func ask(l *limit.Limiter, rank limit.Rank, keys int) *claim {
 }
 
 func TestSlotsGoByRankThenInTurn(t *testing.T) {
-	l := limit.New(1)
+	l := limit.New(1, nil)
 	holder := ask(l, limit.Background, 1)
 	var claims []*claim
 	for _, rank := range []limit.Rank{limit.Background, limit.Background, limit.Caller, limit.Caller, limit.Nested} {
@@ -42,7 +42,7 @@ func TestSlotsGoByRankThenInTurn(t *testing.T) {
 }
 
 func TestBackgroundWorkCannotFillTheQueue(t *testing.T) {
-	l := limit.New(1)
+	l := limit.New(1, nil)
 	ask(l, limit.Caller, 1)
 	first, second := ask(l, limit.Background, limit.MaxQueued/2), ask(l, limit.Background, 1)
 	third, fourth := ask(l, limit.Caller, limit.MaxQueued/2), ask(l, limit.Caller, 1)
@@ -58,7 +58,7 @@ func TestBackgroundWorkCannotFillTheQueue(t *testing.T) {
 func TestAWaitToResumeEndsWithoutLosingOrMakingASlot(t *testing.T) {
 	for _, hurried := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
-			l := limit.New(1)
+			l := limit.New(1, nil)
 			outer := ask(l, limit.Caller, 1)
 			outer.Yield()
 			inner, later := ask(l, limit.Nested, 1), ask(l, limit.Caller, 1)

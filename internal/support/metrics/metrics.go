@@ -11,7 +11,7 @@ type Metric struct {
 	Counter bool
 	Labels  []string
 	// Read emits each series with its label values. It emits nothing about a
-	// store that the cache does not have.
+	// store or a budget that the cache does not have.
 	Read func(s *herdless.Stats, emit func(value float64, labels ...string))
 }
 
@@ -21,6 +21,7 @@ const (
 	Tier    = "tier"
 	Cause   = "cause"
 	Outcome = "outcome"
+	Budget  = "budget"
 )
 
 // Seconds is the unit of every duration.
@@ -32,7 +33,10 @@ var (
 	WaitDuration = Metric{Name: "wait.duration", Unit: Seconds, Help: "Duration of reads that waited for a load, here or on another instance."}
 )
 
-type stats = herdless.Stats
+type (
+	stats  = herdless.Stats
+	budget = herdless.BudgetStats
+)
 
 // All is every counter and gauge.
 var All = []Metric{
@@ -78,7 +82,7 @@ var All = []Metric{
 		func(s *stats) float64 { return float64(s.Waiters) }),
 	gauge("oldest_flight.age", Seconds, "Age of the oldest running flight, or 0.",
 		func(s *stats) float64 { return s.OldestFlight.Seconds() }),
-	gauge("queued_keys", "{key}", "Keys waiting for one of the MaxLoads slots.",
+	gauge("queued_keys", "{key}", "Keys waiting for one of the MaxLoads slots, or for the budget.",
 		func(s *stats) float64 { return float64(s.Queued) }),
 
 	ofStore(counter("lease.takeovers", "{lease}", "Lapsed leases that this instance took over.",
@@ -95,10 +99,38 @@ var All = []Metric{
 		func(s *stats) float64 { return bit(s.Listening) })),
 	ofStore(gauge("unsent_invalidations", "{invalidation}", "Invalidations waiting to be replayed to the store.",
 		func(s *stats) float64 { return float64(s.Unsent) })),
+
+	budgetGauge("budget.loads_limit", "{load}", "The budget's Loads; 0 is no limit.",
+		func(b *budget) float64 { return float64(b.Loads) }),
+	budgetGauge("budget.rate_limit", "{load}", "The budget's Rate; 0 is no limit.",
+		func(b *budget) float64 { return b.Rate }),
+	budgetGauge("budget.places", "{load}", "How much of the budget's Loads this instance holds.",
+		func(b *budget) float64 { return float64(b.Places) }),
+	budgetGauge("budget.starts", "{load}", "How much of the budget's Rate this instance holds.",
+		func(b *budget) float64 { return float64(b.Starts) }),
+	budgetGauge("budget.running", "{load}", "Loads on this instance that have a place in the budget.",
+		func(b *budget) float64 { return float64(b.Running) }),
+	budgetGauge("budget.waiting", "{load}", "Loads on this instance that wait for the budget.",
+		func(b *budget) float64 { return float64(b.Waiting) }),
+	budgetGauge("budget.longest_wait", Seconds, "How long the first in line for the budget have waited, or 0.",
+		func(b *budget) float64 { return b.LongestWait.Seconds() }),
+	counted(budgetGauge("budget.waits", "{load}", "Loads that have waited for the budget, and were then let in.",
+		func(b *budget) float64 { return float64(b.Waits) })),
+	counted(budgetGauge("budget.wait_time", Seconds, "The sum of the waits of the loads that the budget has let in.",
+		func(b *budget) float64 { return b.WaitSeconds })),
+	budgetGauge("budget.pause", Seconds, "What is left of a pause of the budget, or 0.",
+		func(b *budget) float64 { return b.Paused.Seconds() }),
+	budgetGauge("budget.instances", "{instance}", "Instances that share the budget, as last counted.",
+		func(b *budget) float64 { return float64(b.Instances) }),
+	budgetGauge("budget.cut_off", "", "1 while the budget cannot use its store and keeps to an equal share, else 0.",
+		func(b *budget) float64 { return bit(b.CutOff) }),
 }
 
 func counter(name, unit, help string, value func(*stats) uint64) Metric {
-	m := gauge(name, unit, help, func(s *stats) float64 { return float64(value(s)) })
+	return counted(gauge(name, unit, help, func(s *stats) float64 { return float64(value(s)) }))
+}
+
+func counted(m Metric) Metric {
 	m.Counter = true
 	return m
 }
@@ -115,6 +147,16 @@ func ofStore(m Metric) Metric {
 		}
 	}
 	return m
+}
+
+// budgetGauge has the same value for each of the caches that share a budget.
+func budgetGauge(name, unit, help string, value func(*budget) float64) Metric {
+	read := func(s *stats, emit func(float64, ...string)) {
+		if s.Budget != nil {
+			emit(value(s.Budget), Name(s.Budget.Name))
+		}
+	}
+	return Metric{Name: name, Unit: unit, Help: help, Labels: []string{Budget}, Read: read}
 }
 
 func bit(on bool) float64 {

@@ -1,0 +1,264 @@
+package share
+
+// How an instance that is short finds lots: it takes free ones, and bids for others.
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/herdless/herdless/internal/format/budget"
+	"github.com/herdless/herdless/internal/limit"
+	"github.com/herdless/herdless/store"
+)
+
+// hunt is the part of a stock that looks for more.
+type hunt struct {
+	view     []int // the lots of others that this round reads
+	cursor   int   // where the next view begins
+	fruitful bool  // the last view had a lot to take, or to expect
+
+	short      bool
+	shortSince time.Time
+	retryAt    time.Time // zero unless it is short
+
+	since   time.Time           // on the store's clock: when it began to wait for its next lot
+	random  uint16              // breaks ties between bids
+	bids    map[int]store.Token // by lot
+	awaited []int               // the lots whose holders should give way
+}
+
+// offer is a lot that this instance does not hold, and the bid for it.
+type offer struct {
+	n        int
+	lot, bid store.Snapshot
+	holder   string      // empty if it is free
+	rival    store.Token // another instance's bid, if there is one
+}
+
+// openTo reports whether no better bid than this one stands.
+func (o *offer) openTo(bid store.Token) bool { return o.rival == 0 || bid < o.rival }
+
+// chooseView picks the lots with our bids and, if more is wanted, the next few.
+func (s *stock) chooseView(use limit.Use) {
+	s.view = slices.Sorted(maps.Keys(s.bids))
+	_, staying := s.amounts()
+	if use.Wanted <= staying {
+		return
+	}
+	window := minWindow
+	if s.fruitful {
+		window = min(max(2*(use.Wanted-staying)/budget.LotSize(s.total, 0), minWindow), maxWindow)
+	}
+	window += len(s.view)
+	for left := s.lots(); left > 0 && len(s.view) < window; left-- {
+		s.cursor = (s.cursor + 1) % s.lots()
+		if s.held[s.cursor] == nil && s.bids[s.cursor] == 0 {
+			s.view = append(s.view, s.cursor)
+		}
+	}
+}
+
+// offers makes sense of what was read for the view.
+func (s *stock) offers(r *round, read []store.Snapshot) []*offer {
+	offers, taken := make([]*offer, len(s.view)), 0
+	for i, n := range s.view {
+		o := &offer{n: n, lot: read[2*i], bid: read[2*i+1], rival: s.rivalIn(read[2*i+1])}
+		if s.rivalIn(o.lot) != 0 {
+			o.holder = o.lot.Lease.Holder
+		}
+		if o.holder != "" || o.rival != 0 {
+			taken++
+		}
+		offers[i] = o
+	}
+	if taken > 0 && 2*taken >= len(offers) {
+		s.scarceUntil = r.now.Add(scarceFor)
+	}
+	return offers
+}
+
+// seek takes and bids for what is lacking, and withdraws the other bids.
+func (s *stock) seek(r *round, offers []*offer) {
+	_, staying := s.amounts()
+	wasShort := s.short
+	s.short, s.retryAt, s.bids, s.awaited = r.use.Wanted > staying, time.Time{}, map[int]store.Token{}, nil
+	if !s.short {
+		s.since = time.Time{}
+	}
+	if s.short && !wasShort {
+		s.shortSince = r.now
+	}
+	if s.short && s.since.IsZero() && len(offers) > 0 {
+		s.since = offers[0].lot.Now
+	}
+	if s.short {
+		bid := budget.Bid{Standing: s.standing(), Urgent: r.use.Urgent, Since: s.since, Random: s.random}
+		taken := s.takeFree(r, offers, &bid, s.aim(r)-staying)
+		s.placeBids(r, offers, &bid, r.use.Wanted-staying-taken)
+		s.fruitful = taken > 0 || len(s.awaited) > 0
+		s.retryAt = s.whenToRetry(r, offers, taken > 0)
+	}
+	for _, o := range offers {
+		if mine := o.bid.Lease; s.bids[o.n] == 0 && mine.Holder == s.self && mine.Deadline.After(o.bid.Now) {
+			s.withdraw(r, o.n, mine.Token)
+		}
+	}
+}
+
+func (s *stock) standing() (lots int) {
+	for _, l := range s.held {
+		if !l.leaving {
+			lots++
+		}
+	}
+	return lots
+}
+
+// takeFree asks for free lots, and returns how much they come to.
+func (s *stock) takeFree(r *round, offers []*offer, bid *budget.Bid, lack int) (taken int) {
+	for _, o := range offers {
+		if taken >= lack || o.holder != "" || !o.openTo(bid.Token()) {
+			continue
+		}
+		l := &lot{n: o.n, size: budget.LotSize(s.total, o.n)}
+		l.token = budget.LotToken(l.size, rand.Uint32())
+		step := s.lease(r, store.Acquire, l)
+		if o.lot.Lease.Holder == s.self {
+			step.Orphan = o.lot.Lease.Token
+		}
+		passed := r.use.Passed
+		r.add(step, func(result store.Result) {
+			if result.Status == store.Done {
+				l.since, l.passed, s.held[l.n], s.since = time.Now(), passed, l, time.Time{}
+				s.extend(r, l)
+			}
+		})
+		taken += l.size
+		bid.Standing++
+	}
+	return taken
+}
+
+// placeBids bids for lots of those who have the most, for as long as they should
+// give way. One bid more tells a holder that what it can spare is wanted.
+func (s *stock) placeBids(r *round, offers []*offer, bid *budget.Bid, lack int) {
+	wealth := s.wealth(offers, bid.Token())
+	for lack > 0 {
+		o := s.bestTarget(offers, wealth, bid.Token())
+		if o == nil {
+			return
+		}
+		promising := bid.Standing == 0 || wealth[o.holder] > bid.Standing+1
+		s.bidFor(r, o, bid.Token(), promising)
+		if !promising {
+			return
+		}
+		s.awaited = append(s.awaited, o.n)
+		lack -= budget.LotSize(s.total, o.n)
+		wealth[o.holder]--
+		bid.Standing++
+	}
+}
+
+// wealth estimates how many lots each holder will have, once the better bids are met.
+func (s *stock) wealth(offers []*offer, bid store.Token) map[string]int {
+	wealth := map[string]int{}
+	for _, o := range offers {
+		wealth[o.holder]++
+	}
+	for holder, seen := range wealth {
+		wealth[holder] = seen * (s.lots() - len(s.held)) / len(offers)
+	}
+	for _, o := range offers {
+		if !o.openTo(bid) && wealth[o.holder] > budget.StandingOf(o.rival)+1 {
+			wealth[o.holder]--
+		}
+	}
+	return wealth
+}
+
+// bestTarget prefers a rich holder, then a lot that has our bid, then one that has none.
+func (s *stock) bestTarget(offers []*offer, wealth map[string]int, bid store.Token) (best *offer) {
+	bestScore := -1
+	for _, o := range offers {
+		if o.holder == "" || s.bids[o.n] != 0 || !o.openTo(bid) {
+			continue
+		}
+		score := 3 * max(wealth[o.holder], 0)
+		switch {
+		case s.isOurs(o.bid):
+			score += 2
+		case o.rival == 0:
+			score++
+		}
+		if score > bestScore {
+			best, bestScore = o, score
+		}
+	}
+	return best
+}
+
+func (s *stock) isOurs(read store.Snapshot) bool {
+	return read.Lease.Holder == s.self && read.Lease.Deadline.After(read.Now)
+}
+
+// bidFor places a bid, or keeps it up. Only a Seize sends a notice to the holder.
+func (s *stock) bidFor(r *round, o *offer, token store.Token, promising bool) {
+	s.bids[o.n] = token
+	old, ttl := o.bid.Lease, r.terms.bidTTL()
+	step := store.Step{Op: store.Acquire, Key: s.budget.Bid(s.kind, o.n), Token: token, TTL: ttl}
+	switch {
+	case old.Token == token && old.Deadline.Sub(o.bid.Now) > ttl/2:
+		return
+	case old.Token == token:
+		step.Op = store.Renew
+	case promising && !s.isOurs(o.bid):
+		step.Op = store.Seize
+	default:
+		step.Orphan = old.Token
+	}
+	r.add(step, nil)
+}
+
+func (s *stock) withdraw(r *round, n int, token store.Token) {
+	r.add(store.Step{Op: store.Renew, Key: s.budget.Bid(s.kind, n), Token: token, TTL: lapse}, nil)
+}
+
+// whenToRetry is soon while there may be free lots that have not been seen.
+// Otherwise notices tell of a change, unless it is a lease that lapses.
+func (s *stock) whenToRetry(r *round, offers []*offer, tookSome bool) time.Time {
+	pause := r.terms.bidTTL() / 3
+	switch {
+	case tookSome:
+		pause = shortestPause
+	case len(offers) < s.lots()-len(s.held):
+		pause = min(max(r.now.Sub(s.shortSince)/4, shortestPause), pause)
+	}
+	pause -= rand.N(pause/4 + 1)
+	for _, o := range offers {
+		switch {
+		case o.holder != "":
+			pause = min(pause, o.lot.Lease.Deadline.Sub(o.lot.Now))
+		case o.rival != 0:
+			pause = min(pause, o.bid.Lease.Deadline.Sub(o.bid.Now))
+		}
+	}
+	return r.now.Add(pause)
+}
+
+// watched returns the records whose notices call for a round.
+func (s *stock) watched() []string {
+	var records []string
+	for n := range s.held {
+		records = append(records, s.budget.Bid(s.kind, n))
+	}
+	for n := range s.bids {
+		records = append(records, s.budget.Lot(s.kind, n), s.budget.Bid(s.kind, n))
+	}
+	if s.short {
+		records = append(records, s.budget.Free(s.kind))
+	}
+	return records
+}
