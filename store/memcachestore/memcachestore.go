@@ -26,7 +26,7 @@ var errClosed = errors.New("the store is closed")
 
 // Store is a [store.Store] on memcached.
 type Store struct {
-	heedsSilence
+	heedsSilence //nolint:unused // its method is private to package patience
 
 	servers  []*server
 	options  options

@@ -15,7 +15,7 @@ import (
 
 // heedsSilence tells a cache that a call may outlast StoreTimeout while its
 // servers answer.
-type heedsSilence = patience.Marker
+type heedsSilence = patience.Marker //nolint:unused // see the field
 
 var _ patience.Store = (*Store)(nil)
 

@@ -36,11 +36,11 @@ var (
 )
 
 // heedsSilence tells a cache that the store can tell a slow server from a dead one.
-type heedsSilence = patience.Marker
+type heedsSilence = patience.Marker //nolint:unused // see the field
 
 // Store is a [store.Store] on Redis.
 type Store struct {
-	heedsSilence
+	heedsSilence //nolint:unused // its method is private to package patience
 
 	prefix       string
 	maxValueSize int

@@ -14,7 +14,7 @@ import (
 
 // heedsSilence tells a cache that a call may outlast StoreTimeout while the file
 // is being worked on.
-type heedsSilence = patience.Marker
+type heedsSilence = patience.Marker //nolint:unused // see the field
 
 var _ patience.Store = (*Store)(nil)
 

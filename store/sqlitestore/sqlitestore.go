@@ -31,7 +31,7 @@ var errClosed = errors.New("the store is closed")
 // Store is a [store.Store] in a file. Any number of Stores, in any number of
 // processes, may share the file.
 type Store struct {
-	heedsSilence
+	heedsSilence //nolint:unused // its method is private to package patience
 
 	path    string // absolute, with no symbolic link
 	budget  budget
