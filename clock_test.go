@@ -32,10 +32,9 @@ type sharedRecords struct {
 // clockedStore is one instance's view of a store whose clocks can be set. It
 // sends no notices, and never frees a record that has run out.
 type clockedStore struct {
-	store.Store // nil: these tests do not call Clear
-	records     *sharedRecords
-	clockOf     func(key string) *wallClock
-	wall        *wallClock // the instance's own
+	records *sharedRecords
+	clockOf func(key string) *wallClock
+	wall    *wallClock // the instance's own
 }
 
 func (s *clockedStore) WallClock() clock.Wall { return s.wall.now }
@@ -61,6 +60,13 @@ func (s *clockedStore) Apply(_ context.Context, b store.Batch) (results []store.
 		results = append(results, result)
 	}
 	return results, nil
+}
+
+func (s *clockedStore) Clear(context.Context, store.Sweep) (string, error) {
+	s.records.Lock()
+	defer s.records.Unlock()
+	clear(s.records.byKey)
+	return "", nil
 }
 
 // clockedFleet makes the instances of one test. As on Redis, they share the

@@ -4,6 +4,7 @@ package herdless_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -161,4 +162,63 @@ func TestCopiesAreDroppedWithoutProofOfALoss(t *testing.T) {
 			})
 		})
 	}
+}
+
+// restartable is a clockedStore that reports a loss. It says that it sends notices, but all are lost.
+type restartable struct {
+	*clockedStore
+	loss store.Loss // guarded by records
+}
+
+func (s *restartable) restart() {
+	s.records.Lock()
+	defer s.records.Unlock()
+	clear(s.records.byKey)
+	s.loss = store.Loss{After: time.Now(), Noticed: time.Now()}
+}
+
+func (s *restartable) Losses(_ context.Context, q store.Query) ([]store.Loss, error) {
+	s.records.Lock()
+	defer s.records.Unlock()
+	return slices.Repeat([]store.Loss{s.loss}, len(q.Keys)), nil
+}
+
+func (*restartable) Subscribe(_ string, receive func(store.Notice)) (stop func()) {
+	receive(store.Notice{Event: store.Listening})
+	return func() {}
+}
+
+func TestStepForwardOfTheStoresClockHidesNoInvalidationFromARescue(t *testing.T) {
+	for _, by := range []time.Duration{2 * time.Minute, 10 * time.Minute} {
+		forEachChange(t, func(t *testing.T, change func(context.Context, *cache) error) {
+			withClocks(t, func(t *testing.T, f *clockedFleet) {
+				s := &restartable{clockedStore: f.view()}
+				cfg := tagged(lasting(f.config(s)))
+				cfg.LocalTTL = 10 * time.Second
+				reader, writer := open(t, cfg), open(t, cfg)
+				get(t.Context(), reader, "k")
+				time.Sleep(9 * time.Second)
+				s.restart()
+				must(t, change(t.Context(), writer))
+				f.server.step(by)
+				time.Sleep(2 * time.Second)
+				f.set(0, errOrigin) // so that any stale value would be served
+				equal(t, "the old value is served", get(t.Context(), reader, "k").Value == "k#1", false)
+			})
+		})
+	}
+}
+
+func TestCopyIsRescuedByAServerThatComesBackWithItsClockAhead(t *testing.T) {
+	withClocks(t, func(t *testing.T, f *clockedFleet) {
+		s := &restartable{clockedStore: f.view()}
+		cfg := lasting(f.config(s))
+		cfg.LocalTTL = 10 * time.Second
+		c := open(t, cfg)
+		get(t.Context(), c, "k")
+		time.Sleep(11 * time.Second)
+		s.restart()
+		f.server.step(time.Minute)
+		get(t.Context(), c, "k").is(t, "k#1", 0)
+	})
 }

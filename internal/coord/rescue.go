@@ -83,7 +83,7 @@ func (f *Fleet) rescue(suspects []suspect, marks map[string]store.Token) error {
 		return err
 	}
 	for _, s := range suspects {
-		if !s.traced(losses, traces, time.Now()) {
+		if !s.traced(losses, traces, time.Now(), f.Clock.SkippedSince(s.checked)) {
 			s.record.Rescue = Rescue{Granted: true, Noticed: s.lostAt(losses)}
 		}
 	}
@@ -130,10 +130,11 @@ func (s *suspect) lostAt(losses map[string]store.Loss) (noticed time.Time) {
 }
 
 // traced reports whether the copy was invalidated since its last check, or may
-// have been so long ago that the trace is gone.
-func (s *suspect) traced(losses map[string]store.Loss, traces map[string]store.Snapshot, now time.Time) bool {
+// have been so long ago that the trace is gone. Traces age by the store's clock,
+// which may have skipped some time.
+func (s *suspect) traced(losses map[string]store.Loss, traces map[string]store.Snapshot, now time.Time, skipped time.Duration) bool {
 	for _, name := range s.names {
-		unwatched := now.Sub(later(s.checked, losses[name].After)) + clock.Tolerance
+		unwatched := now.Sub(later(s.checked, losses[name].After)) + skipped + clock.Tolerance
 		if unwatched >= traceLife {
 			return true
 		}

@@ -59,6 +59,7 @@ type Follower struct {
 	steps     Steps              // never changed in place
 	back      time.Duration      // the sum of the steps back
 	forward   time.Duration      // and of those forward
+	leapt     time.Time          // when the last of those was noticed
 }
 
 // NewFollower returns a follower that has seen nothing yet.
@@ -147,6 +148,9 @@ func (f *Follower) compare(r Reading, before, after []Reading) {
 	}
 	f.keep(r)
 	f.back, f.forward = f.back+step.Size, f.forward+forward
+	if forward > 0 {
+		f.leapt = f.checked
+	}
 	if step.Size > 0 {
 		f.steps = f.steps.With(step)
 	}
@@ -164,6 +168,16 @@ func (f *Follower) Moved() (back, forward time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.back, f.forward
+}
+
+// SkippedSince returns at least as much as the clock has been set forward since a time.
+func (f *Follower) SkippedSince(t time.Time) time.Duration {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.leapt.Before(t) {
+		return 0
+	}
+	return f.forward
 }
 
 // Sign is [Steps.Sign] for the steps so far.
