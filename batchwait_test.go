@@ -269,6 +269,28 @@ func TestGatheringHoldsNoLeaseAndHearsOfAValue(t *testing.T) {
 	})
 }
 
+func TestCauseOfAMergedCallIsThatOfTheKeysThatItWon(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		b, cause := newBatcher(0), make(chan herdless.Cause, 2)
+		cfg := b.config(s)
+		cfg.StaleWhileRevalidate = time.Hour
+		cfg.Hooks.Load = func(ctx context.Context, info herdless.LoadInfo) (context.Context, func(herdless.Outcome, error)) {
+			cause <- info.Cause
+			return ctx, nil
+		}
+		c := open(t, cfg)
+		get(t.Context(), c, "stale")
+		equal(t, "first cause", <-cause, herdless.CauseMiss)
+		time.Sleep(time.Minute)
+		get(t.Context(), c, "stale")
+		missed := start(t.Context(), c, "taken")
+		get(t.Context(), open(t, newOrigin(time.Second).config(s)), "taken")
+		<-missed
+		b.saw(t, "[[stale] [stale]]")
+		equal(t, "second cause", <-cause, herdless.CauseStale)
+	})
+}
+
 func TestGatheredKeyIsLoadedAfterItsCallerHasLeft(t *testing.T) {
 	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
 		c := open(t, newBatcher(0).config(s))

@@ -41,6 +41,9 @@ type loading struct {
 // readyLoad needs mu.
 func (c *Call) readyLoad() job {
 	e, j := c.engine, c.job(callLoader, flight.Loading)
+	if c.merged { // only now is it known which keys it has won
+		c.order.cause = causeOf(j.flights)
+	}
 	c.timeout, c.cancel = context.WithTimeout(context.WithoutCancel(c.order.values), e.cfg.LoadTimeout)
 	c.began, c.running, c.traced = e.local.Now(), true, c.timeout
 	if old := j.flights[0].fallback; len(j.flights) == 1 && old.entry != nil &&

@@ -243,16 +243,24 @@ func (p *pool) granted(c *Call) {
 // fill gives a call that has its slot the flights that are first in line. It
 // serves many callers, so it has the context values of none.
 func (p *pool) fill(c *Call) {
-	c.order = &Order{Many: true, values: noValues.Context, cause: CauseAhead}
+	c.order = &Order{Many: true, values: noValues.Context}
 	for rank := len(p.lines) - 1; rank >= 0; rank-- {
 		for line := &p.lines[rank]; line.Len() > 0 && len(c.flights) < p.engine.cfg.MaxBatch; {
 			first, _ := line.Front().Value.(*place)
 			f := first.flight
 			p.remove(f)
 			f.call, c.flights = c, append(c.flights, f)
-			c.order.cause = min(c.order.cause, f.batch.order.cause)
 		}
 	}
 	c.members, c.seated = len(c.flights), len(c.flights)
 	p.gathered = slices.DeleteFunc(p.gathered, func(f *Flight) bool { return !p.has(f) })
+}
+
+// causeOf returns the most urgent of the causes of a merged call's flights.
+func causeOf(flights []*Flight) Cause {
+	cause := CauseAhead
+	for _, f := range flights {
+		cause = min(cause, f.batch.order.cause)
+	}
+	return cause
 }
