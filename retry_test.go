@@ -143,3 +143,22 @@ func TestAskedPauseIsNotPassedOnByANestedRead(t *testing.T) {
 		equal(t, "the page once its part's pause is over", fmt.Sprint(value, err), "part#2<nil>")
 	})
 }
+
+func TestSuccessElsewhereEndsAPauseThatTheStoreNeverHeardOf(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o, w := newOrigin(0), &wire{Store: s}
+		cfg := o.config(w)
+		cfg.Codec = picky{noEncode: true}
+		paused := open(t, cfg)
+		w.frozen.Store(true)
+		o.set(0, herdless.RetryAfter(errOrigin, time.Minute))
+		is(t, get(t.Context(), paused, "k").err, errOrigin)
+		w.frozen.Store(false)
+		o.set(0, nil)
+		time.Sleep(5 * time.Second)
+
+		cfg.Store = s
+		must(t, get(t.Context(), open(t, cfg), "k").err)
+		must(t, get(t.Context(), paused, "k").err)
+	})
+}

@@ -20,9 +20,10 @@ const maxFailures = 16_384
 
 // failure is a key's last failed load, as this instance knows it.
 type failure struct {
-	err     error       // nil if a blind load found nothing, which holds back only blind loads
-	id      store.Token // of its note in the store
-	count   int         // in a row
+	err     error          // nil if a blind load found nothing, which holds back only blind loads
+	id      store.Token    // of its note in the store
+	count   int            // in a row
+	known   flight.Instant // since when
 	retryAt flight.Instant
 	checked flight.Instant
 	tags    []*local.Cell // those known before the load; invalidating one ends the failure
@@ -78,6 +79,8 @@ func (t failureTable) reconcile(key local.Key, known *failure, record *coord.Rec
 		delete(t, key)
 	case f.id != 0 && record.Note == nil && record.Summary.Result.Current && record.Summary.Result.ID != f.id:
 		delete(t, key) // a success has followed it, though perhaps with no value to share
+	case f.id == 0 && record.Summary.Result.Current && record.Summary.Now.Sub(record.Result.Loaded) < at-f.known:
+		delete(t, key) // the same, after a load without the store
 	}
 }
 
@@ -98,7 +101,7 @@ func (e *Engine) knownBackoff(key local.Key, now flight.Instant) *failure {
 
 // remember keeps the failure that a flight ends with. It needs mu.
 func (e *Engine) remember(f *Flight, failed *failure, tags []string) {
-	failed.tags = e.tags.Cells(tags)
+	failed.known, failed.tags = e.local.Now(), e.tags.Cells(tags)
 	failed.covered = e.hasStore() && f.fallback.entry.Stage(e.local.Now()) <= flight.StaleIfError
 	if e.failures[f.key] == nil && len(e.failures) >= maxFailures {
 		for victim := range e.failures {
