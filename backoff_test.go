@@ -78,6 +78,27 @@ func TestTagEndsTheBackoff(t *testing.T) {
 	})
 }
 
+func TestCallerAfterATagsInvalidationDoesNotGetTheFailureThatWasBeingRead(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		o := newOrigin(0)
+		cfg := o.config(s)
+		cfg.KeyTags = func(string) []string { return []string{"t"} }
+		o.set(0, errOrigin)
+		get(t.Context(), open(t, cfg), "k")
+		o.set(0, nil)
+
+		slow := &slowReplies{Store: s}
+		slow.delay.Store(int64(10 * ms))
+		cfg.Store = slow
+		c := open(t, cfg)
+		early := start(t.Context(), c, "k")
+		time.Sleep(15 * ms) // it has the note, and the tag's mark is on its way
+		must(t, c.InvalidateTags(t.Context(), "t"))
+		equal(t, "value", get(t.Context(), c, "k").Value, "k#2")
+		is(t, (<-early).err, herdless.ErrLoadFailed)
+	})
+}
+
 func TestCallerAfterTheBackoffDoesNotGetTheOldFailure(t *testing.T) {
 	withStore(t, func(t *testing.T, s store.Store) {
 		o, w := newOrigin(0), &wire{Store: s}

@@ -177,11 +177,13 @@ func (e *Engine) shareFailure(f *Flight, validity flight.Validity) outcome {
 		failed.err = e.notedError(f.key, payload.DecodeNote(note.Body))
 	}
 	tags := note.TagNames()
-	if !f.Void && e.tags.FirstAfter(f.since, tags) == 0 {
+	voidFrom := e.tags.FirstAfter(f.since, tags)
+	if !f.Void && voidFrom == 0 {
 		e.remember(f, failed, tags)
 	}
-	// Only a caller who surely came after the backoff tries again.
-	return outcome{err: failed.err, result: candidate{validity: validity.Until(max(e.local.Now()+left, f.began))}}
+	// Only a caller who surely came after the backoff, or a tag's invalidation, tries again.
+	validity = validity.Until(max(e.local.Now()+left, f.began)).VoidFrom(voidFrom)
+	return outcome{err: failed.err, result: candidate{validity: validity}}
 }
 
 // noteUndecided spares the store this instance's next blind loads of a key that

@@ -45,8 +45,11 @@ func (v Validity) Until(t Instant) Validity {
 }
 
 // VoidFrom returns v for a result whose tag was invalidated as that epoch began.
+// Zero is never, and the earliest epoch counts.
 func (v Validity) VoidFrom(e Epoch) Validity {
-	v.voidFrom = e
+	if v.voidFrom == 0 || e != 0 && e < v.voidFrom {
+		v.voidFrom = e
+	}
 	return v
 }
 
