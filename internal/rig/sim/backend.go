@@ -41,6 +41,10 @@ const (
 	noLossReport            // the store does not say that it is a LossReporter
 	noLossTime              // the store reports an old loss as new
 	noProof                 // the store reports a loss whenever it is asked
+	noRetryAfter            // a loader does not pass on the origin's pause
+	noBatchWait             // Config.BatchWait is left out
+	shortBatchWait          // it is next to nothing
+	longBatchWait           // it is several times too long
 )
 
 // backend is the far end of every wire: the store, and a record of what

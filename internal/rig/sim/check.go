@@ -19,6 +19,7 @@ func (f *fleet) check() {
 	}
 	for _, l := range f.loads {
 		f.checkValues(l)
+		f.checkBatch(l)
 		f.checkVoidLoads(l)
 		f.checkNoBurst(l)
 	}

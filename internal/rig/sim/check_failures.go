@@ -14,6 +14,7 @@ import (
 
 const (
 	firstBackoff = 100 * ms
+	longestPause = 5 * time.Minute // by RetryAfter
 
 	// sharedAfter is how many instances must fail with a LocalFailure for the
 	// fleet to share it.
@@ -77,7 +78,7 @@ func (f *fleet) longestBackoff(v *version) time.Duration {
 			backoff = min(2*backoff, 5*time.Second)
 		}
 	}
-	return backoff
+	return max(backoff, v.pause)
 }
 
 // mostInARow counts the instances whose LocalFailures may have led up to one.
@@ -117,6 +118,6 @@ func (f *fleet) cutsBackoff(l *load, last *version) bool {
 		last.local && last.on != l.on && !f.surelyShared(last) {
 		return false
 	}
-	return l.begin.at+tick < last.loaded+firstBackoff*4/5 &&
+	return l.begin.at+tick < last.loaded+max(firstBackoff*4/5, last.pause) &&
 		f.undisturbed(last.key, min(last.load.asked(), l.asked())-f.tripTime(), l.begin.at)
 }

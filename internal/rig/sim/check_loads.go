@@ -4,6 +4,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/internal/format/keys"
@@ -50,7 +51,7 @@ func (f *fleet) mayOverlap(first, second *load, key string) bool {
 func (f *fleet) exempt(l *load, key string) bool {
 	from, to := l.asked(), l.begin.at
 	switch {
-	case l.trigger != nil && l.trigger.unprotected:
+	case l.unprotected():
 		return true
 	case !f.Store:
 		return false
@@ -87,7 +88,8 @@ func (f *fleet) voidRounds(key string, l *load) (n int) {
 
 // repeats reports whether a load was needless, given the one before it.
 func (f *fleet) repeats(l *load, last *version) bool {
-	stored := last.load.finished() && (last.kind == present || last.kind == absent && last.load.trigger != nil) && last.load.end.before(l.begin)
+	counts := last.kind == present || last.kind == absent && (last.load.trigger != nil || last.load.merged())
+	stored := counts && last.load.finished() && last.load.end.before(l.begin)
 	from := min(last.load.asked(), last.load.begin.at-f.tripTime())
 	if !f.Store {
 		from = min(from, l.asked())
@@ -96,14 +98,24 @@ func (f *fleet) repeats(l *load, last *version) bool {
 		!f.undisturbed(last.key, from, l.begin.at) {
 		return false
 	}
-	if c := l.trigger; c != nil && c.method == "Reload" && last.loaded-f.tripTime() <= c.begin.at-c.maxAge {
+	if f.mayReload(l, last.key, last.loaded) {
 		return false
+	}
+	if l.merged() && len(l.keys) > 1 { // the cause may be another key's
+		return !f.RefreshAhead && (f.Beta == herdless.Off || last.kind == absent)
 	}
 	if l.cause != herdless.CauseMiss && l.cause != herdless.CauseWarm {
 		// A refresh may replace a fresh value, but only the newest.
 		return l.previous != 0 && l.previous != last.id
 	}
 	return true
+}
+
+// mayReload reports whether a load of a key can be for a Reload that refuses a value of that time.
+func (f *fleet) mayReload(l *load, key string, loaded time.Duration) bool {
+	return slices.ContainsFunc(f.askers(l, key), func(c *call) bool {
+		return c.method == "Reload" && loaded-f.tripTime() <= c.begin.at-c.maxAge
+	})
 }
 
 // making returns the span of the load or Set that made a version.

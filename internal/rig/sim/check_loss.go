@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/coord/clock"
 	"github.com/herdless/herdless/internal/format/keys"
 )
 
@@ -77,6 +78,12 @@ func (f *fleet) lastNoticed(c *call, v *version) (at time.Duration) {
 func (f *fleet) traceLost(w *write, names []string, c *call, v *version) bool {
 	if len(f.lossesKnown(c, v)) == 0 {
 		return false
+	}
+	// A leap of the store's clock ends traces early, and a step back can hide it.
+	if slices.ContainsFunc(f.steps, func(s clockStep) bool {
+		return s.on == nil && s.by > clock.Tolerance && w.begin.at <= s.at && s.at <= c.end.at && !f.saw(c.on, s)
+	}) {
+		return true
 	}
 	for _, name := range names {
 		record := keys.Entry(name)

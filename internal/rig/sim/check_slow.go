@@ -119,7 +119,7 @@ func (f *fleet) checkOutageCost(c *call) {
 		return x.begin.at == c.begin.at && x.fault != stalled && slices.Equal(x.records, []string{keys.Entry(key)})
 	})
 	loading := slices.ContainsFunc(f.versionsOf(key), func(v *version) bool {
-		return v.on == c.on && v.load != nil && v.load.touches(c.begin.at-f.tripTime(), limit)
+		return v.on == c.on && v.load != nil && v.load.touches(c.begin.at-f.tripTime(), limit+f.BatchWait)
 	})
 	// When its check has failed, it joins a flight that a newcomer may just have begun.
 	overtaken := slices.ContainsFunc(f.calls, func(other *call) bool {

@@ -7,7 +7,7 @@ import "slices"
 // spared reports whether the cache cancelled a load before any timeout.
 func (l *load) spared() bool { return l.cutShort.at < min(l.begin.at+l.on.LoadTimeout, l.on.aborted) }
 
-func (l *load) unprotected() bool { return l.trigger != nil && l.trigger.unprotected }
+func (l *load) unprotected() bool { return l.trigger != nil && l.trigger.unprotected || l.tangled() }
 
 func (f *fleet) checkVoidLoads(l *load) {
 	for _, key := range l.keys {

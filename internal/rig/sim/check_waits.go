@@ -91,11 +91,13 @@ func (f *fleet) checkBudget(c *call) {
 	}
 	// A round is a holder, a slot and a load. There are two void rounds at most,
 	// after one on a flight that was void already.
-	if round := 2*f.maxWait() + f.LoadTimeout + 4*f.tripTime(); c.length() > 4*round {
+	if round := 2*f.maxWait() + f.BatchWait + f.LoadTimeout + 4*f.tripTime(); c.length() > 4*round {
 		f.violate("budget", "%v took %v", c, c.length())
 	}
 	if c.inside != nil {
-		if slices.Contains(c.inside.keys, c.keys[0]) && !f.capped() && c.length() > 2*f.tripTime() && c.inside.runsAt(c.begin) {
+		// A merged load's read of one of its keys may be another key's, and so loads it again.
+		own := slices.Contains(c.inside.keys, c.keys[0]) && (!c.inside.merged() || len(c.inside.keys) == 1)
+		if own && !f.capped() && c.length() > 2*f.tripTime() && c.inside.runsAt(c.begin) {
 			f.violate("P9", "%v, in its key's own loader, waited for %v", c, c.length())
 		}
 		return
@@ -123,11 +125,14 @@ func (f *fleet) dueBy(c *call) time.Duration {
 		return never.at
 	}
 	lag := f.lag()
-	from, joinBy, limit := c.begin.at, c.begin.at+lag, c.begin.at+lag
+	from, joinBy, limit := c.begin.at, c.begin.at+lag+f.BatchWait, c.begin.at+lag+f.BatchWait
 	for _, v := range f.versionsOf(key) {
 		if l := v.load; l != nil && l.over()+f.tripTime() >= c.begin.at && l.begin.at <= joinBy {
 			from, limit = min(from, l.asked()), max(limit, l.over()+lag)
 			if f.passesOn(v, c) {
+				if f.BatchWait > 0 { // it may learn of that only from a refused lease, and gather again
+					limit += f.BatchWait + lag
+				}
 				joinBy = limit
 			}
 		}

@@ -17,7 +17,8 @@
 // invalidations, also in storms; restarts, crashes, partitions and evictions. Loaders are slow,
 // fail, panic, outlive LoadTimeout, read other keys and call Offer. Instances
 // may differ in Version and in Strict, and have a filter whose builds are slow or
-// fail. Errors may be shared, permanent or local.
+// fail. Errors may be shared, permanent or local, and may ask for a pause. With
+// BatchWait, separate reads share their loads.
 //
 // Store calls are delayed, refused, dropped, applied twice, applied with the reply lost,
 // applied after their timeout, or given up late by a stalled process. Notices
@@ -37,7 +38,7 @@
 //   - P1: no two loads of a key overlap, and none repeats a fresh one.
 //   - P2: no read gets what an invalidation removed before the read began.
 //   - P4: a failure reaches callers only during its backoff, in which nothing is
-//     loaded, and an invalidation ends that. SharedErrors match everywhere. A
+//     loaded, and an invalidation ends that. RetryAfter lengthens it. SharedErrors match everywhere. A
 //     LocalFailure stays on its instance until three have failed in a row.
 //   - P6: no value outlives its lifetime, and stale values are served when, and
 //     only when, their windows say so. No step of a clock extends a lifetime,
@@ -60,6 +61,9 @@
 //     over LocalTTL. They are fresh no longer than that, and are not written back.
 //     P2 holds unless a write's notice and record were both lost. Without proof of
 //     a loss, a copy that the store lacks is dropped.
+//   - P19: misses within one BatchWait, or one wait for a slot, share a call of
+//     LoadMany, and wait no longer. It has no caller's values, and its absences
+//     count. GetOrLoad and a loader's reads are not merged.
 //   - A loader's first Offer answers its own instance's lone reads at once, and
 //     no others. It is not kept, and P2 holds for it.
 //   - Every answer is that of a load or a Set of its key, or an error with a

@@ -62,8 +62,9 @@ type load struct {
 	span
 	on       *instance
 	keys     []string
+	many     bool // it is LoadMany
 	cause    herdless.Cause
-	trigger  *call    // that began its flight; nil for refresh-ahead
+	trigger  *call    // that began its flight; nil for refresh-ahead, and if it is merged
 	tenant   []string // the keys of the call whose kept values it has
 	scratch  bool     // it has the value that Config.Context leaves behind
 	previous int      // the version that Previous gave it, or zero
@@ -85,8 +86,9 @@ type version struct {
 	life   herdless.Lifetime
 	loaded time.Duration // when its lifetime began
 
-	err   error // the loader's
-	local bool  // that is a LocalFailure
+	err   error         // the loader's
+	local bool          // that is a LocalFailure
+	pause time.Duration // that it asks for, as far as that is granted
 
 	unkept, unencodable bool
 
@@ -249,7 +251,7 @@ func (v *version) String() string {
 		text += fmt.Sprintf(" %v tags=%v%v", v.life, v.tags, v.late)
 	}
 	if v.err != nil {
-		text += fmt.Sprintf(" (%v, local %v)", v.err, v.local)
+		text += fmt.Sprintf(" (%v, local %v, pause %v)", v.err, v.local, v.pause)
 	}
 	if v.size > 0 {
 		text += fmt.Sprintf(" %d bytes", v.size)

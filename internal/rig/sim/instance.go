@@ -105,6 +105,15 @@ func (in *instance) config() herdless.Config[string, int] {
 	if in.sabotage == noPatience {
 		cfg.MaxStoreWait = herdless.Off
 	}
+	switch in.sabotage {
+	case noBatchWait:
+	case shortBatchWait:
+		cfg.BatchWait = min(s.BatchWait, tick)
+	case longBatchWait:
+		cfg.BatchWait = 4 * s.BatchWait
+	default:
+		cfg.BatchWait = s.BatchWait
+	}
 	cfg.Strict = in.strict && in.sabotage != noStrict
 	if in.sabotage != noSharedErrors {
 		cfg.SharedErrors = pick(in.dice, sharedErrors, []error{sharedErrors[1], sharedErrors[0]})
@@ -123,7 +132,7 @@ func (in *instance) config() herdless.Config[string, int] {
 		cfg.Load = func(ctx context.Context, key string) (int, error) { return in.loadOne(ctx, key, nil) }
 	}
 	if s.LoadMany {
-		cfg.LoadMany = func(ctx context.Context, keys []string) (map[string]int, error) { return in.load(ctx, keys, nil) }
+		cfg.LoadMany = func(ctx context.Context, keys []string) (map[string]int, error) { return in.load(ctx, keys, nil, true) }
 	}
 	if s.LateTags {
 		cfg.Tags = in.lateTags

@@ -27,7 +27,7 @@ type (
 )
 
 func (in *instance) loadOne(ctx context.Context, key string, tags []string) (int, error) {
-	values, err := in.load(ctx, []string{key}, tags)
+	values, err := in.load(ctx, []string{key}, tags, false)
 	if err != nil {
 		return 0, err
 	}
@@ -38,10 +38,10 @@ func (in *instance) loadOne(ctx context.Context, key string, tags []string) (int
 }
 
 // load is every loader. Each value is the id of a new version.
-func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]int, error) {
+func (in *instance) load(ctx context.Context, keys, tags []string, many bool) (map[string]int, error) {
 	in.strays.Add(1)
 	defer in.strays.Done()
-	l, versions := in.beginLoad(ctx, keys, tags)
+	l, versions := in.beginLoad(ctx, keys, tags, many)
 
 	if in.dice.percent(in.NestedLoads) {
 		in.readInside(ctx, l)
@@ -90,19 +90,26 @@ func (in *instance) load(ctx context.Context, keys, tags []string) (map[string]i
 // errorFor chooses the error with which a loader fails these versions.
 func (in *instance) errorFor(versions []*version) error {
 	err, local := pick(in.dice, errOrigin, pick(in.dice, sharedErrors...)), in.dice.percent(in.LocalFailures)
+	var pause time.Duration
+	if in.dice.percent(in.Pauses) {
+		pause = pick(in.dice, 20*ms, 400*ms, 400*ms, time.Second, 24*time.Hour)
+	}
 	in.locked(func() {
 		for _, v := range versions {
-			v.err, v.local = err, local
+			v.err, v.local, v.pause = err, local, min(pause, longestPause)
 		}
 	})
+	if pause > 0 && in.sabotage != noRetryAfter {
+		err = herdless.RetryAfter(err, pause)
+	}
 	if local && in.sabotage != noLocalFailure {
 		return herdless.LocalFailure(err)
 	}
 	return err
 }
 
-func (in *instance) beginLoad(ctx context.Context, keys, tags []string) (*load, []*version) {
-	l := &load{on: in, keys: slices.Clone(keys), offer: span{never, never}, cutShort: never}
+func (in *instance) beginLoad(ctx context.Context, keys, tags []string, many bool) (*load, []*version) {
+	l := &load{on: in, keys: slices.Clone(keys), many: many, offer: span{never, never}, cutShort: never}
 	l.cause, _ = ctx.Value(causeKey{}).(herdless.Cause)
 	l.tenant, _ = ctx.Value(tenantKey{}).([]string)
 	l.scratch, _ = ctx.Value(scratchKey{}).(bool)
@@ -136,7 +143,7 @@ func (in *instance) endLoad(l *load, versions []*version, n int, failure version
 			kinds[i] = failure
 		case n == len(versions) && !in.Crowd && in.dice.percent(10):
 			kinds[i] = absent
-			if l.blind() {
+			if l.blind() && !l.merged() {
 				kinds[i] = undecided
 			}
 		default:

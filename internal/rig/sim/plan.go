@@ -72,6 +72,7 @@ func some(d *dice, names []string) (chosen []string) {
 type settings struct {
 	TTL, StaleWhileRevalidate, StaleIfError, StaleWait, NotFoundTTL time.Duration
 	LocalTTL, LeaseTTL, LoadTimeout, MaxWait, MaxStoreWait, Rebuild time.Duration
+	BatchWait                                                       time.Duration
 	Jitter, Beta                                                    float64
 	MaxLoads, MaxBatch, MaxEntries                                  int
 	OnWaitTimeout, OnStoreDown                                      herdless.Fallback
@@ -87,7 +88,7 @@ type weather struct {
 	LargeValues, SlowCalls int
 
 	FailingLoads, NestedLoads, UnsharedLoads, Unprotected, Offers int
-	LocalFailures                                                 int // of the loaders' errors
+	LocalFailures, Pauses                                         int // of the loaders' errors
 	Writes, FaultyCalls, LostNotices, LateNotices                 int
 
 	Clears, Evictions, Partitions, Gaps, Restarts, StoreClock, WallClocks bool
@@ -157,6 +158,11 @@ func planOf(seed uint64) plan {
 	}
 	if d.percent(3) {
 		p.addCrowd()
+		return p
+	}
+	p.Pauses = pick(d, 0, 0, 50)
+	if p.LoadMany && !p.KeepsValues {
+		p.BatchWait = pick(d, 0, 0, 2*ms, 30*ms, 100*ms)
 	}
 	return p
 }

@@ -60,6 +60,9 @@ func (r *request) mustBeOpen() {
 
 // checkValues judges the values that a load was given.
 func (f *fleet) checkValues(l *load) {
+	if l.merged() {
+		return // see checkBatch
+	}
 	ahead := l.cause == herdless.CauseAhead
 	if want := !ahead && !f.KeepsValues; l.scratch != want {
 		f.violate("P13", "the load at %v has its caller's other values: %v", l.begin, l.scratch)

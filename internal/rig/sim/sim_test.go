@@ -69,6 +69,8 @@ func TestCheckerCatchesABrokenMechanism(t *testing.T) {
 		flushed  = func(p plan) bool { return rescuing(p) && p.Flushes }
 		briefly  = func(p plan) bool { return flushed(p) && p.LocalTTL != 0 }
 		evicting = func(p plan) bool { return rescuing(p) && p.Evictions && p.LocalTTL != 0 }
+		pausing  = func(p plan) bool { return p.Pauses > 0 && p.FailingLoads > 10 }
+		batching = func(p plan) bool { return p.BatchWait >= 30*ms && p.MaxBatch == 0 && p.Latency == 0 }
 		unheard  = func(p plan) bool { return flushed(p) && p.LostNotices == 100 && p.Writes >= 15 }
 	)
 	for _, tc := range []struct {
@@ -105,6 +107,11 @@ func TestCheckerCatchesABrokenMechanism(t *testing.T) {
 		{"end of a rescue", noLossTime, "P17", "rescued only until", briefly},
 		{"proof of a loss", noProof, "P17", "no loss to rescue it", evicting},
 		{"traces", noAnnouncement, "P2", "", unheard},
+
+		{"origin's pause", noRetryAfter, "P4", "in the backoff", pausing},
+		{"merging", noBatchWait, "P19", "serves no other read", batching},
+		{"gathering", shortBatchWait, "P19", "within one BatchWait", batching},
+		{"end of gathering", longBatchWait, "budget", "for no load", batching},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			// Several catches show that it takes no lucky seed.
