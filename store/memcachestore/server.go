@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/support/deadline"
@@ -129,12 +128,10 @@ func (s *server) lend(ctx context.Context, do func(*conn) error) error {
 }
 
 func (s *server) dial(ctx context.Context) (*conn, error) {
-	began := time.Now()
-	socket, err := s.options.dial(ctx, "tcp", s.addr)
+	socket, err := s.life.handshakes.Dial(ctx, s.options.dial, "tcp", s.addr)
 	if err != nil {
 		return nil, err
 	}
-	s.life.handshake.Store(&handshake{began, time.Now()})
 	return newConn(s, socket), nil
 }
 

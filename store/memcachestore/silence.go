@@ -11,6 +11,7 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/internal/support/handshake"
 )
 
 // heedsSilence tells a cache that a call may outlast StoreTimeout while its
@@ -32,12 +33,10 @@ const probeKey = "herdless:!probe"
 
 // life is what is known of one server's signs of life.
 type life struct {
-	pulses    [2]patience.Pulse
-	probing   [2]atomic.Bool
-	handshake atomic.Pointer[handshake] // the latest
+	pulses     [2]patience.Pulse
+	probing    [2]atomic.Bool
+	handshakes handshake.Log
 }
-
-type handshake struct{ began, ended time.Time }
 
 // watch calls cancel if the server is silent for ctx's limit before stop is called.
 func (s *server) watch(ctx context.Context, kind traffic, cancel context.CancelCauseFunc) (stop func()) {
@@ -62,18 +61,13 @@ type watched struct {
 	silence time.Duration
 }
 
-// Heard implements [patience.Watched]. The time that a handshake took is no
-// silence. Its end is no sign of life either: a frozen server's kernel goes on
-// accepting connections.
+// Heard implements [patience.Watched].
 func (w *watched) Heard() time.Time {
 	heard := w.server.life.pulses[w.kind].Heard()
 	if heard.Before(w.began) {
 		heard = w.began
 	}
-	if h := w.server.life.handshake.Load(); h != nil && h.ended.After(heard) {
-		return heard.Add(min(h.ended.Sub(h.began), h.ended.Sub(heard)))
-	}
-	return heard
+	return w.server.life.handshakes.Excuse(heard)
 }
 
 // Probe implements [patience.Watched]. A probe does not wait for a turn, as
@@ -85,7 +79,7 @@ func (w *watched) Probe(quietSince time.Time) {
 	}
 	go func() {
 		defer life.probing[w.kind].Store(false)
-		ctx, cancel := context.WithTimeout(context.Background(), 2*w.silence) // a handshake and a reply
+		ctx, cancel := context.WithTimeout(context.Background(), 4*w.silence) // TCP, two round trips of TLS, and a reply
 		defer cancel()
 		_ = w.server.lend(ctx, func(c *conn) error { return c.probe(w.kind) }) // a reply beats the pulse
 	}()

@@ -151,6 +151,28 @@ func TestADistantServerLoadsEachKeyOnce(t *testing.T) {
 	f.wantLoads(t, len(keys))
 }
 
+func TestADistantTLSHandshakeIsNoSilenceButAFrozenOneIs(t *testing.T) {
+	cert, key := testserver.Certificate(t)
+	server := testserver.Memcached(t, "-Z", "-o", "ssl_chain_cert="+cert+",ssl_key="+key)
+	// In quick runs both are longer, so that a busy machine is not taken for silence.
+	silence := sized(time.Second, 250*time.Millisecond)
+	network := testserver.Network{Delay: sized(260*time.Millisecond, 75*time.Millisecond)}
+	relay := testserver.NewProxy(t, server)
+	relay.SetNetwork(network)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	s := open(t, relay.URL(), memcachestore.WithDialer(testserver.DistantTLS(network).DialContext))
+	_, err := s.Clear(&coord.Context{Context: ctx, Silence: silence}, store.Sweep{Cache: cache})
+	must(t, err)
+
+	server.Freeze()
+	s = open(t, server.URL(), memcachestore.WithDialer(testserver.DistantTLS(testserver.Network{}).DialContext))
+	wantSilence(t, server, func(ctx context.Context) error {
+		_, err := s.Clear(ctx, store.Sweep{Cache: cache})
+		return err
+	})
+}
+
 // wantSilence makes many calls at once, each of which has a minute unless it
 // finds its server silent.
 func wantSilence(t *testing.T, server *testserver.Server, call func(ctx context.Context) error) {

@@ -92,7 +92,7 @@ func withDeadlines(client redis.UniversalClient, timeout time.Duration) (redis.U
 		return client, false
 	}
 	view.Options().ContextTimeoutEnabled = true
-	view.AddHook(progressHook{})
+	view.AddHook(hookFor(view))
 	return view, true
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/internal/support/handshake"
 )
 
 // maxDetached bounds the goroutines that detached calls leave on a frozen server.
@@ -68,7 +69,7 @@ func (w detachedWork) Probe(quietSince time.Time) {
 func (s *Store) learnSlots(ctx context.Context) error {
 	probing, stop := context.WithCancel(ctx)
 	defer stop()
-	seeds := &seeds{ctx: probing, store: s}
+	seeds := &seeds{ctx: probing, store: s, began: time.Now()}
 	_, err := detachedCall(ctx, s, seeds, func(ctx context.Context) (*redis.Client, error) {
 		return s.cluster.MasterForKey(ctx, s.prefix)
 	})
@@ -81,8 +82,10 @@ func (s *Store) learnSlots(ctx context.Context) error {
 // seeds watches the addresses that a Cluster client was given. Until that knows
 // the slots, it shows neither its connections nor which address it is trying.
 type seeds struct {
-	ctx   context.Context
-	store *Store
+	ctx        context.Context
+	store      *Store
+	began      time.Time
+	handshakes handshake.Log
 }
 
 // Heard implements [patience.Watched].
@@ -93,7 +96,7 @@ func (s *seeds) Heard() time.Time {
 			quietest = heard
 		}
 	}
-	return quietest
+	return later(quietest, s.handshakes.Excuse(s.began))
 }
 
 // Probe implements [patience.Watched]. One caller at a time has each seed asked
@@ -114,7 +117,7 @@ func (s *seeds) greet(addr string, v *vitals) {
 	if dial == nil {
 		dial = redis.NewDialer(&redis.Options{TLSConfig: o.TLSConfig})
 	}
-	conn, err := dial(s.ctx, "tcp", addr)
+	conn, err := s.handshakes.Dial(s.ctx, dial, "tcp", addr)
 	if err != nil {
 		return
 	}

@@ -2,12 +2,8 @@ package redisstore
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
@@ -44,7 +40,6 @@ func Open(url string, options ...Option) (*Store, error) {
 const (
 	openProtocol = 2
 	openRetries  = 1
-	openDialTime = 5 * time.Second
 
 	openPool         = 64 // room for every lane; connections are made as they are needed
 	openPipelinePool = -1 // none, so a first herd finds the probes' connection ready
@@ -74,9 +69,10 @@ func openLone(a address, v *vitalsByAddress) (redis.UniversalClient, error) {
 	o.Protocol, o.MaxRetries = cmp.Or(o.Protocol, openProtocol), cmp.Or(o.MaxRetries, openRetries)
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
 	o.PoolSize, o.PipelinePoolSize = cmp.Or(o.PoolSize, openPool), cmp.Or(o.PipelinePoolSize, openPipelinePool)
-	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout, v.lone)
+	d := &dialer{tls: o.TLSConfig, timeout: o.DialTimeout, vitalsOf: v.lone}
+	o.Dialer, o.TLSConfig = d.dial, nil
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	return redis.NewClient(o), nil
+	return d.attach(redis.NewClient(o)), nil
 }
 
 func openSentinel(a address, v *vitalsByAddress) (redis.UniversalClient, error) {
@@ -94,8 +90,9 @@ func openSentinel(a address, v *vitalsByAddress) (redis.UniversalClient, error) 
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
 	o.PoolSize, o.PipelinePoolSize = cmp.Or(o.PoolSize, openPool), cmp.Or(o.PipelinePoolSize, openPipelinePool)
 	o.DialerRetries = cmp.Or(o.DialerRetries, 1)
-	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout, v.lone)
-	return redis.NewFailoverClient(o), nil
+	d := &dialer{tls: o.TLSConfig, timeout: o.DialTimeout, vitalsOf: v.lone}
+	o.Dialer, o.TLSConfig = d.dial, nil
+	return d.attach(redis.NewFailoverClient(o)), nil
 }
 
 func openCluster(a address, v *vitalsByAddress) (redis.UniversalClient, error) {
@@ -108,36 +105,9 @@ func openCluster(a address, v *vitalsByAddress) (redis.UniversalClient, error) {
 	o.Protocol = cmp.Or(o.Protocol, openProtocol)
 	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
 	o.PoolSize, o.PipelinePoolSize = cmp.Or(o.PoolSize, openPool), cmp.Or(o.PipelinePoolSize, openPipelinePool)
-	o.Dialer = quietDialer(o.TLSConfig, o.DialTimeout, v.of)
+	d := &dialer{tls: o.TLSConfig, timeout: o.DialTimeout, vitalsOf: v.of}
+	o.Dialer, o.TLSConfig = d.dial, nil
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	o.NewClient = func(node *redis.Options) *redis.Client { return d.attach(redis.NewClient(node)) }
 	return redis.NewClusterClient(o), nil
 }
-
-type dialer = func(ctx context.Context, network, addr string) (net.Conn, error)
-
-// quietDialer reports a failed dial at the connection's first use. A dial that
-// fails outright go-redis repeats for longer than a call lasts, which hides the
-// cause, and then writes to its global logger.
-func quietDialer(config *tls.Config, timeout time.Duration, vitalsOf func(addr string) *vitals) dialer {
-	dial := redis.NewDialer(&redis.Options{TLSConfig: config, DialTimeout: cmp.Or(timeout, openDialTime)})
-	return func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := dial(ctx, network, addr)
-		if err != nil {
-			return failedConn{err}, nil
-		}
-		return watch(conn, vitalsOf(addr)), nil
-	}
-}
-
-// failedConn is a connection that was never made. go-redis unwraps the error of
-// a handshake once, so Read and Write wrap theirs.
-type failedConn struct{ err error }
-
-func (c failedConn) Read([]byte) (int, error)       { return 0, fmt.Errorf("%w", c.err) }
-func (c failedConn) Write([]byte) (int, error)      { return 0, fmt.Errorf("%w", c.err) }
-func (failedConn) Close() error                     { return nil }
-func (failedConn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
-func (failedConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
-func (failedConn) SetDeadline(time.Time) error      { return nil }
-func (failedConn) SetReadDeadline(time.Time) error  { return nil }
-func (failedConn) SetWriteDeadline(time.Time) error { return nil }

@@ -1,10 +1,6 @@
 package redisstore_test
 
 import (
-	"crypto/x509"
-	"encoding/pem"
-	"net/http/httptest"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -17,25 +13,11 @@ import (
 	"github.com/herdless/herdless/store/redisstore"
 )
 
-// certificate writes out the self-signed certificate that httptest carries.
-func certificate(t *testing.T, dir string) (certFile, keyFile string) {
-	t.Helper()
-	server := httptest.NewTLSServer(nil)
-	server.Close()
-	pair := server.TLS.Certificates[0]
-	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
-	must(t, err)
-	certFile, keyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
-	must(t, os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}), 0o600))
-	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
-	return certFile, keyFile
-}
-
 func TestURLs(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	socket, tlsPort := filepath.Join(dir, "s"), strconv.Itoa(testserver.FreePort(t))
-	cert, key := certificate(t, dir)
+	cert, key := testserver.Certificate(t)
 	server := testserver.Redis(t, "--unixsocket", socket,
 		"--tls-port", tlsPort, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no")
 	must(t, server.Client().Do(t.Context(), "acl", "setuser", "app", "on", ">p@ss/w:rd", "~*", "&*", "+@all").Err())

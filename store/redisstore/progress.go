@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/herdless/herdless/internal/support/handshake"
 )
 
 // progress is a context that learns of each round trip made with it, through a
@@ -17,6 +19,8 @@ type progress struct {
 	context.Context
 	began time.Time
 	last  atomic.Int64 // the time from began to the end of the latest
+
+	handshakes atomic.Pointer[handshake.Log] // with its server, if the steps of a dial show
 }
 
 type progressKey struct{}
@@ -44,34 +48,58 @@ func (p *progress) excuse(silentSince time.Time) time.Time {
 		return silentSince
 	}
 	last := p.began.Add(time.Duration(p.last.Load()))
-	return silentSince.Add(max(last.Sub(later(p.began, silentSince)), 0))
+	byTrips := silentSince.Add(max(last.Sub(later(p.began, silentSince)), 0))
+	return later(byTrips, p.handshakes.Load().Excuse(silentSince))
 }
 
-// progressHook is added to the store's own views of a client, never to the user's.
-type progressHook struct{}
+// progressHook is added to the store's own clients and views, never to the user's.
+type progressHook struct {
+	handshakes *handshake.Log // may be nil
+	scout      *scout         // may be nil
+}
+
+// hookFor returns the hook for a view of a client.
+func hookFor(view *redis.Client) progressHook {
+	if view.Options().TLSConfig == nil {
+		return progressHook{}
+	}
+	s := &scout{client: view, handshakes: new(handshake.Log)}
+	return progressHook{s.handshakes, s}
+}
+
+// follow runs a command or a pipeline, and tells ctx's progress how that goes.
+func (h progressHook) follow(ctx context.Context, run func() error) error {
+	p, ok := ctx.Value(progressKey{}).(*progress)
+	if !ok {
+		return run()
+	}
+	if h.handshakes != nil {
+		p.handshakes.Store(h.handshakes)
+	}
+	if h.scout != nil {
+		defer time.AfterFunc(scoutAfter, h.scout.dialIfNeeded).Stop()
+	}
+	err := run()
+	if answered(err) {
+		noteProgress(p)
+	}
+	return err
+}
 
 func (progressHook) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (progressHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (h progressHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if args := cmd.Args(); len(args) > 0 && args[0] == "hello" { // so a dial has ended
 			noteProgress(ctx)
 		}
-		err := next(ctx, cmd)
-		if answered(err) {
-			noteProgress(ctx)
-		}
-		return err
+		return h.follow(ctx, func() error { return next(ctx, cmd) })
 	}
 }
 
-func (progressHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (h progressHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		err := next(ctx, cmds)
-		if answered(err) {
-			noteProgress(ctx)
-		}
-		return err
+		return h.follow(ctx, func() error { return next(ctx, cmds) })
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -23,6 +24,24 @@ func Redis(tb testing.TB, args ...string) *Server {
 		ReadyLog: redisReady,
 		Command: func(port int, dir string) *exec.Cmd {
 			return exec.Command(binary, append(redisArgs(port, dir), args...)...)
+		},
+	})
+}
+
+// RedisTLS is [Redis] with only TLS 1.2 on its port. Its URL needs
+// "?skip_verify=true".
+func RedisTLS(tb testing.TB, args ...string) *Server {
+	tb.Helper()
+	binary := redisBinary(tb)
+	cert, key := Certificate(tb)
+	return Start(tb, Spec{
+		Scheme:   "rediss",
+		ReadyLog: redisReady,
+		Command: func(port int, dir string) *exec.Cmd {
+			return exec.Command(binary, slices.Concat(redisArgs(0, dir), []string{
+				"--tls-port", strconv.Itoa(port), "--tls-protocols", "TLSv1.2", "--tls-auth-clients", "no",
+				"--tls-cert-file", cert, "--tls-key-file", key,
+			}, args)...)
 		},
 	})
 }
