@@ -152,8 +152,7 @@ func TestADistantServerLoadsEachKeyOnce(t *testing.T) {
 }
 
 func TestADistantTLSHandshakeIsNoSilenceButAFrozenOneIs(t *testing.T) {
-	cert, key := testserver.Certificate(t)
-	server := testserver.Memcached(t, "-Z", "-o", "ssl_chain_cert="+cert+",ssl_key="+key)
+	server := testserver.MemcachedTLS(t)
 	// In quick runs both are longer, so that a busy machine is not taken for silence.
 	silence := sized(time.Second, 250*time.Millisecond)
 	network := testserver.Network{Delay: sized(260*time.Millisecond, 75*time.Millisecond)}

@@ -56,7 +56,7 @@ func TestAFrozenHandshakeIsSilence(t *testing.T) {
 func TestASentinelThatAnswersDoesNotHideAFrozenPrimary(t *testing.T) {
 	t.Parallel()
 	group := testserver.Sentinel(t)
-	must(t, group.Sentinel.Client().Do(t.Context(), "sentinel", "set", testserver.PrimaryName, "down-after-milliseconds", 600_000).Err())
+	group.NeverFailOver()
 	group.Primary.Freeze()
 	h, errs := open(t, group.URL()), make(chan error, 8)
 	for range cap(errs) { // each dials, and so asks the Sentinel

@@ -186,26 +186,41 @@ func TestFlushTakesEffectWithOneLoadOfEachKey(t *testing.T) {
 	equal(t, "failed reads", f.failed.Load(), 0)
 }
 
-func TestCopiesOutliveAFlushButNotAnEviction(t *testing.T) {
+func TestCopiesOutliveALossButNotAnEviction(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct {
-		start func(*testing.T) (url string, emptied *testserver.Server)
-		evict bool
-	}{
-		"one server": {start: loneRedis},
-		"Sentinel": {start: func(t *testing.T) (string, *testserver.Server) {
+	flush := func(t *testing.T, s *testserver.Server) func() {
+		return func() { must(t, s.Client().FlushAll(t.Context()).Err()) }
+	}
+	for name, start := range map[string]func(*testing.T) (url string, empty func()){
+		"one server is flushed": func(t *testing.T) (string, func()) {
+			server := testserver.Redis(t)
+			return server.URL(), flush(t, server)
+		},
+		"a Sentinel's primary is flushed": func(t *testing.T) (string, func()) {
 			group := testserver.Sentinel(t)
-			return group.URL(), group.Primary
-		}},
-		"one shard": {start: func(t *testing.T) (string, *testserver.Server) {
+			return group.URL(), flush(t, group.Primary)
+		},
+		"a Sentinel's primary restarts": func(t *testing.T) (string, func()) {
+			group := testserver.Sentinel(t)
+			group.NeverFailOver()
+			return group.URL(), group.Primary.Restart
+		},
+		"one shard is flushed": func(t *testing.T) (string, func()) {
 			cluster := testserver.Cluster(t)
-			return cluster.URL(), cluster.Primaries[1]
-		}},
-		"eviction": {start: loneRedis, evict: true},
+			return cluster.URL(), flush(t, cluster.Primaries[1])
+		},
+		"one shard restarts": func(t *testing.T) (string, func()) {
+			cluster := testserver.Cluster(t)
+			return cluster.URL(), func() { cluster.Restart(1) }
+		},
+		"eviction": func(t *testing.T) (string, func()) {
+			server := testserver.Redis(t)
+			return server.URL(), func() { evictAll(t, server) }
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			url, server := c.start(t)
+			url, empty := start(t)
 			o, limit := limited()
 			cfg := newConfig(o)
 			cfg.LocalTTL = time.Hour
@@ -214,17 +229,11 @@ func TestCopiesOutliveAFlushButNotAnEviction(t *testing.T) {
 			gaps := f.watchGaps(t)
 			limit.Store(new(int64)) // so a copy that is dropped is a failed read
 
-			admin, want := server.Client(), 0
-			if c.evict {
+			want := 0
+			if name == "eviction" {
 				want = len(f.caches) * len(f.keys)
-				must(t, admin.Do(t.Context(), "config", "set", "maxmemory-policy", "allkeys-lru", "maxmemory", "1").Err())
-				eventually(t, "every key is evicted", func() bool { return admin.DBSize(t.Context()).Val() == 0 })
-				must(t, admin.ConfigSet(t.Context(), "maxmemory", "0").Err())
-				// After a gap in the notices, each copy is checked.
-				must(t, admin.ClientKillByFilter(t.Context(), "type", "pubsub").Err())
-			} else {
-				must(t, admin.FlushAll(t.Context()).Err())
 			}
+			empty()
 			eventually(t, "each instance is told to check its copies", gaps)
 			f.awaitStore(t)
 			f.readAll(t.Context())
@@ -233,9 +242,14 @@ func TestCopiesOutliveAFlushButNotAnEviction(t *testing.T) {
 	}
 }
 
-func loneRedis(t *testing.T) (string, *testserver.Server) {
-	server := testserver.Redis(t)
-	return server.URL(), server
+func evictAll(t *testing.T, server *testserver.Server) {
+	admin := server.Client()
+	must(t, admin.ConfigSet(t.Context(), "maxmemory-policy", "allkeys-lru").Err())
+	must(t, admin.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	eventually(t, "every key is evicted", func() bool { return admin.DBSize(t.Context()).Val() == 0 })
+	must(t, admin.ConfigSet(t.Context(), "maxmemory", "0").Err())
+	// After a gap in the notices, each copy is checked.
+	must(t, admin.ClientKillByFilter(t.Context(), "type", "pubsub").Err())
 }
 
 // invalidations has each way to invalidate "k", whose tag is "of k". Each is made

@@ -30,9 +30,9 @@ type relayedStore struct {
 	// hangUp drops the subscriptions. It is nil for a store that has none.
 	hangUp func(*testing.T, *testserver.Server)
 	// staller returns a function that stops the server for a moment. The server
-	// times that itself, as a busy test would wake it late.
+	// times that itself, as a busy test would wake it late. It is nil if the server cannot.
 	staller func(*testing.T, *testserver.Server) func(time.Duration)
-	tests   []func(*testing.T, slowLink)
+	crowd   int // how many instances start cold together, at full size
 }
 
 var relayedStores = map[string]relayedStore{
@@ -45,11 +45,17 @@ var relayedStores = map[string]relayedStore{
 		hangUp: func(t *testing.T, s *testserver.Server) {
 			must(t, s.Client().Do(t.Context(), "client", "kill", "type", "pubsub").Err())
 		},
-		tests: []func(*testing.T, slowLink){
-			largeColdValueLoadsOnce, checksMoveNoValues, invalidationFollowsASlowValue, wideBatchIsShared,
-			wideWarmUpsLoadOnce, coldHerdsBesideABusyServer, distantServerLoadsOnce,
-		},
+		crowd: 30,
 	},
+	"memcached": {
+		start: func(tb testing.TB) *testserver.Server { return testserver.Memcached(tb, "-I", "8m", "-m", "512") },
+		crowd: 10,
+	},
+}
+
+var overASlowLink = []func(*testing.T, slowLink){
+	largeColdValueLoadsOnce, checksMoveNoValues, invalidationFollowsASlowValue, wideBatchIsShared,
+	wideWarmUpsLoadOnce, coldHerdsBesideABusyServer, distantServerLoadsOnce,
 }
 
 // slowLink is a server of its own for one test, and the relay in front of it.
@@ -61,7 +67,7 @@ type slowLink struct {
 
 func TestSlowStore(t *testing.T) {
 	for name, s := range relayedStores {
-		for _, test := range s.tests {
+		for _, test := range overASlowLink {
 			t.Run(name+"/"+nameOf(test), func(t *testing.T) {
 				server := s.start(t)
 				test(t, slowLink{s, server, testserver.NewProxy(t, server)})
@@ -212,7 +218,7 @@ func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
 	o, keys := taking(5*ms), numbered("k", sized(1_000, 50_000))
 	cfg := slowConfig(o)
 	cfg.LoadMany = o.loadMany
-	caches := backend{url: l.server.URL()}.fleet(t, sized(5, 30), cfg)
+	caches := backend{url: l.server.URL()}.fleet(t, sized(5, l.crowd), cfg)
 	onEach(t, caches, func(c *cache) error {
 		result, err := c.Warm(t.Context(), slices.Values(keys), herdless.WarmOptions{})
 		equal(t, "keys that failed", result.Failed, 0)
@@ -223,7 +229,7 @@ func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
 
 func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 	o, keys := taking(20*ms), numbered("k", sized(100, 500))
-	caches := backend{url: l.server.URL()}.fleet(t, sized(5, 30), slowConfig(o))
+	caches := backend{url: l.server.URL()}.fleet(t, sized(5, l.crowd), slowConfig(o))
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -234,7 +240,10 @@ func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 		callers.Wait()
 	}()
 	// The server runs for a fifth of the time, as under a container's CPU limit.
-	stall := l.staller(t, l.server)
+	stall := func(time.Duration) {}
+	if l.staller != nil {
+		stall = l.staller(t, l.server)
+	}
 	for busy := true; busy; {
 		stall(80 * ms)
 		select {
@@ -246,10 +255,17 @@ func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 	wantLoads(t, o, caches, 1.05)
 }
 
+// distant is a network on which two round trips outlast StoreTimeout.
+var distant = testserver.Network{Delay: sized(260*ms, 75*ms)}
+
 func distantServerLoadsOnce(t *testing.T, l slowLink) {
-	l.relay.SetNetwork(testserver.Network{Delay: sized(260*ms, 75*ms)}) // two round trips outlast StoreTimeout
+	l.relay.SetNetwork(distant)
 	o := taking(50 * ms)
-	caches := l.fleet(t, 10, slowConfig(o))
+	herdsLoadOnce(t, o, l.fleet(t, 10, slowConfig(o)))
+}
+
+func herdsLoadOnce(t *testing.T, o *origin, caches []*cache) {
+	t.Helper()
 	var callers sync.WaitGroup
 	for _, key := range numbered("k", sized(3, 50)) {
 		callers.Go(func() { onEach(t, caches, getting(t, key)) })

@@ -22,6 +22,7 @@ var everyStore = []func(*testing.T, backend){
 	overlappingBatchesLoadEachKeyOnce,
 	partlyFailedBatchRecordsNoAbsence,
 	nestedLoadsFinishWithOneSlot,
+	constantInvalidationIsNoStampede,
 }
 
 // acrossProcesses is for the stores that processes can share.

@@ -3,6 +3,7 @@ package testserver
 import (
 	"context"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -170,17 +171,34 @@ func (c *RedisCluster) KillPrimary(i int, replica *Server) {
 	c.Primaries[i] = replica
 }
 
+// Restart kills the primary with the index i and starts it again, with its slots
+// but none of its keys. It waits until the Cluster is whole.
+func (c *RedisCluster) Restart(i int) {
+	c.tb.Helper()
+	c.do(c.Primaries[i], "cluster", "saveconfig")
+	c.Primaries[i].Restart()
+	for _, server := range c.Primaries {
+		c.awaitInfo(server, "cluster_state:ok")
+	}
+}
+
 func (c *RedisCluster) startNode() *Server {
 	c.tb.Helper()
 	binary, node := redisBinary(c.tb), &clusterNode{}
+	kept := c.tb.TempDir() // through a restart
 	server := Start(c.tb, Spec{
 		Scheme:   "redis",
 		ReadyLog: redisReady,
 		Command: func(port int, dir string) *exec.Cmd {
-			args := []string{"--cluster-enabled", "yes", "--hz", "100"}
-			node.busPort = port + 10000 // Redis 6 has no other choice
-			if !IsRedis6(c.tb) {
+			config := filepath.Join(kept, strconv.Itoa(port)+".conf")
+			args := []string{"--cluster-enabled", "yes", "--cluster-config-file", config, "--hz", "100"}
+			switch {
+			case IsRedis6(c.tb): // which has no other choice
+				node.busPort = port + 10000
+			case node.id == "": // not a restart
 				node.busPort = FreePort(c.tb)
+			}
+			if !IsRedis6(c.tb) {
 				args = append(args, "--cluster-port", strconv.Itoa(node.busPort))
 			}
 			return exec.Command(binary, slices.Concat(redisArgs(port, dir), args, c.args)...)

@@ -24,3 +24,10 @@ func Memcached(tb testing.TB, args ...string) *Server {
 		},
 	})
 }
+
+// MemcachedTLS is [Memcached] with only TLS on its port.
+func MemcachedTLS(tb testing.TB) *Server {
+	tb.Helper()
+	cert, key := Certificate(tb)
+	return Memcached(tb, "-Z", "-o", "ssl_chain_cert="+cert+",ssl_key="+key)
+}

@@ -60,6 +60,14 @@ func (g *SentinelGroup) URL() string {
 	return "redis+sentinel://" + g.Sentinel.Addr + "/" + PrimaryName
 }
 
+// NeverFailOver has the Sentinel wait for its primary for longer than any test.
+func (g *SentinelGroup) NeverFailOver() {
+	g.tb.Helper()
+	if err := g.admin.Set(context.Background(), PrimaryName, "down-after-milliseconds", "3600000").Err(); err != nil {
+		g.tb.Fatal(err)
+	}
+}
+
 // Failover promotes the replica, and waits until the Sentinel has announced it.
 // Unless it was killed, the old primary goes on as one for some seconds.
 func (g *SentinelGroup) Failover() {
