@@ -36,6 +36,7 @@ type conn struct {
 
 	awaits    traffic // the kind of the last command
 	answered  bool    // whether the server has answered a read since the conn was lent
+	hasMeta   bool    // whether it has answered a meta command
 	itemLimit int     // zero until the server has been asked
 }
 

@@ -90,18 +90,13 @@ func (s *Store) Read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 	snapshots := make([]store.Snapshot, len(q.Keys))
 	var jobs []job
 	for server, targets := range s.place(q.Cache, len(q.Keys), func(i int) string { return q.Keys[i] }) {
-		// An item comes whole or not at all, so the hint only warns that it is large.
+		// An item with a hint is large, and comes whole if it has changed.
 		bulky := len(targets) > wide || q.Known != nil && slices.ContainsFunc(targets, func(t target) bool { return q.Known[t.index] != 0 })
 		jobs = append(jobs, job{server, lane{bulky: bulky, asking: true}, func(c *conn) error {
-			v, err := c.view(q.Cache, targets)
-			if err != nil {
-				return err
-			}
-			now := time.Now().Truncate(time.Microsecond)
-			for _, t := range targets {
-				snapshots[t.index] = store.Snapshot{Record: v.record(t).At(now), Now: now}
-			}
-			return nil
+			return c.read(q, targets, func(t target, r store.Record) {
+				now := time.Now().Truncate(time.Microsecond)
+				snapshots[t.index] = store.Snapshot{Record: r.At(now), Now: now}
+			})
 		}})
 	}
 	if err := runAll(ctx, reads, jobs); err != nil {

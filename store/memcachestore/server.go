@@ -23,6 +23,8 @@ type server struct {
 	bulky, asking, renewing turns
 	life                    life
 	noStats                 atomic.Bool // it hangs up on the stats command, as twemproxy does
+	noMeta                  atomic.Bool // it lacks meta commands
+	outlines                outlines
 
 	mu     sync.Mutex // guards idle and closed
 	idle   []*conn
@@ -121,6 +123,8 @@ func (s *server) lend(ctx context.Context, do func(*conn) error) error {
 			return err
 		case errors.Is(err, errNoStats):
 			s.noStats.Store(true)
+		case errors.Is(err, errNoMeta):
+			s.noMeta.Store(true)
 		case !wasIdle || c.answered: // an idle connection may have died with an earlier run of the server
 			return err
 		}

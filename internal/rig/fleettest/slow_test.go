@@ -164,6 +164,10 @@ func checksMoveNoValues(t *testing.T, l slowLink) {
 	cfg.LocalTTL = time.Second
 	caches := l.fleet(t, sized(4, 10), cfg)
 	onEach(t, caches, getting(t, keys...))
+	if l.hangUp == nil { // on memcached, the first check of the instance that loaded a value moves it
+		time.Sleep(cfg.LocalTTL)
+		onEach(t, caches, getting(t, keys...))
+	}
 	l.relay.SetNetwork(testserver.Network{Bandwidth: testserver.Gigabit})
 
 	check := func(why string) {
