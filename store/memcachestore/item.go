@@ -34,6 +34,9 @@ type view struct {
 	cache      string
 	items      map[string]*memcache.Item
 	generation store.Mark // zero if there is none
+	// Another write of the generation came first. To find that out again for each
+	// item of a batch would take a round trip each.
+	outdated bool
 
 	// If pipelined, a small write seems to succeed, and flush has its true outcome.
 	pipelined bool
@@ -129,6 +132,9 @@ func (v *view) keepGeneration(until, now time.Time) error {
 	if !v.generation.Until.Before(until) {
 		return nil
 	}
+	if v.outdated {
+		return errRaced
+	}
 	g := store.Mark{ID: v.generation.ID, Until: until.Add(until.Sub(now) / 2).Add(time.Minute)}
 	if g.ID == 0 {
 		g.ID = store.Token(rand.Uint64() | 1)
@@ -136,6 +142,7 @@ func (v *view) keepGeneration(until, now time.Time) error {
 	key := generationKey(v.cache)
 	item := &memcache.Item{Key: key, Value: record.Append(nil, store.Record{Mark: g}), Expiration: expiration(g.Until, now)}
 	if err := v.conn.swap(v.items[key], item); err != nil {
+		v.outdated = errors.Is(err, errRaced)
 		return err
 	}
 	v.generation = g

@@ -281,3 +281,18 @@ func TestSmallWritesOfABatchShareARoundTrip(t *testing.T) {
 		t.Errorf("two batches were sent in %d parts, want a read and a write for each", sent)
 	}
 }
+
+func TestABatchThatLosesTheRaceForTheGenerationLosesItOnce(t *testing.T) {
+	server, sent := testserver.Memcached(t), 0
+	rival := open(t, server.URL())
+	s := open(t, server.URL(), tap(func(string) {
+		sent++
+		if sent == 2 { // after its read
+			apply(t, rival, store.Step{Op: store.Pin, Key: "rival", Token: token(), TTL: 24 * time.Hour})
+		}
+	}))
+	fill(t, s, "", 20, nil)
+	if sent != 6 {
+		t.Errorf("two batches were sent in %d parts, want a read and a write for each, and two for the race", sent)
+	}
+}
