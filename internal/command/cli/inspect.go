@@ -44,7 +44,8 @@ func (c *inspectCmd) Run(ctx context.Context, out *streams) error {
 	if err != nil {
 		return err
 	}
-	r := recordOf(texts[0], conn.WithoutTraces(keys.Entry(texts[0]), snapshot), marks)
+	// An invalidation's trace is shown as the announcement that it is: it passes filters too.
+	r := recordOf(texts[0], snapshot, marks)
 	if c.JSON {
 		err = printJSON(out, r)
 	} else {

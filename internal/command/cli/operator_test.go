@@ -99,7 +99,7 @@ func TestOperatorCommandsOnEveryStore(t *testing.T) {
 			for name, test := range map[string]func(site){
 				"invalidate-reaches-an-instance": invalidateReachesAnInstance,
 				"invalidate-announces":           invalidateAnnounces,
-				"traces-are-not-shown":           tracesAreNotShown,
+				"traces-are-no-entries":          tracesAreNoEntries,
 				"inspect-follows-a-key":          inspectFollowsAKey,
 				"inspect-shows-failures":         inspectShowsFailures,
 				"leases-are-listed":              leasesAreListed,
@@ -152,15 +152,20 @@ func invalidateAnnounces(s site) {
 	s.command("invalidate", "new").want(s.T, exitOK)
 	s.command("inspect", "new").want(s.T, exitNotFound, "passes any filter")
 	s.get(cache, "new")
+
+	// This one ends with the trace that every invalidation leaves on Redis.
+	s.command("invalidate", "brief", "--announce", "3m").want(s.T, exitOK)
+	s.command("inspect", "brief").want(s.T, exitNotFound, "passes any filter")
+	s.get(cache, "brief")
 }
 
-func tracesAreNotShown(s site) {
+func tracesAreNoEntries(s site) {
 	cache, ctx := s.instance(nil), s.Context()
 	if err := errors.Join(cache.Invalidate(ctx, "deleted"), cache.Expire(ctx, "expired"), cache.InvalidateTags(ctx, "t")); err != nil {
 		s.Fatal(err)
 	}
 	for _, key := range []string{"deleted", "expired"} {
-		s.command("inspect", key, "--json").want(s.T, exitNotFound, `"state": "missing"`, `"announced_seconds": 0`+"\n")
+		s.command("inspect", key, "--json").want(s.T, exitNotFound, `"state": "missing"`)
 		s.command("invalidate", key).want(s.T, exitOK, "it was not in the store")
 	}
 	s.command("invalidate", "--tag", "t").want(s.T, exitOK, "it was not in the store")
