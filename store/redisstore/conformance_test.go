@@ -39,8 +39,12 @@ func grantDocumentedACL(t *testing.T, server *testserver.Server) {
 	t.Helper()
 	manual, err := os.ReadFile("../../docs/redis.md")
 	must(t, err)
+	line := string(regexp.MustCompile("ACL SETUSER [^`]*").Find(manual))
+	if !testserver.RedisHas(t, 6, 2) { // as the manual says
+		line = strings.Replace(line, "resetchannels &herdless:*", "", 1)
+	}
 	var command []any
-	for word := range strings.FieldsSeq(string(regexp.MustCompile("ACL SETUSER [^`]*").Find(manual))) {
+	for word := range strings.FieldsSeq(line) {
 		command = append(command, word)
 	}
 	must(t, server.Client().Do(t.Context(), command...).Err())

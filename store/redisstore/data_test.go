@@ -98,9 +98,7 @@ func TestADamagedRecordNeverBlocksItsKey(t *testing.T) {
 
 func TestAKeyExpiresWithTheLastPartOfItsRecord(t *testing.T) {
 	t.Parallel()
-	if testserver.IsRedis6(t) {
-		t.Skip("PEXPIRETIME, which this test reads, came in Redis 7")
-	}
+	testserver.NeedRedis(t, 7, 0, "PEXPIRETIME")
 	client := testserver.Redis(t).Client()
 	h := wrap(t, client)
 	for _, size := range []int{1, 1 << 16} {

@@ -94,6 +94,7 @@ func TestDatabasesDoNotHearEachOther(t *testing.T) {
 
 func TestAUserWithoutChannelsIsDeafAndWarnsTheFleet(t *testing.T) {
 	t.Parallel()
+	testserver.NeedRedis(t, 6, 2, "denying a channel")
 	server := testserver.Redis(t)
 	admin := server.Client()
 	must(t, admin.Do(t.Context(), "acl", "setuser", "mute", "on", ">secret", "~*", "resetchannels", "+@all").Err())
@@ -138,6 +139,7 @@ func TestAServerWithoutPubSubStillStores(t *testing.T) {
 
 func TestTheClientPublishesWhatTheScriptMayNot(t *testing.T) {
 	t.Parallel()
+	testserver.NeedRedis(t, 6, 2, "denying a channel")
 	server := testserver.Redis(t)
 	grantDocumentedACL(t, server)
 	client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "herdless", Password: "secret"})

@@ -121,7 +121,7 @@ func TestALossAfterAnOutageIsDatedByTheUptime(t *testing.T) {
 
 func TestWithoutINFOOnlyARestartIsProved(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t, "--user", "plain", "on", ">secret", "~*", "&*", "+@all", "-info")
+	server := testserver.Redis(t, testserver.AllChannels(t, "--user", "plain", "on", ">secret", "~*", "+@all", "-info")...)
 	h := open(t, "redis://plain:secret@"+server.Addr)
 	h.wantNoLoss(evictAll(t, server))
 	h.wantNoLoss(command(t, server, "flushall"))

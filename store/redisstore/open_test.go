@@ -20,7 +20,7 @@ func TestURLs(t *testing.T) {
 	cert, key := testserver.Certificate(t)
 	server := testserver.Redis(t, "--unixsocket", socket,
 		"--tls-port", tlsPort, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no")
-	must(t, server.Client().Do(t.Context(), "acl", "setuser", "app", "on", ">p@ss/w:rd", "~*", "&*", "+@all").Err())
+	must(t, server.Client().ACLSetUser(t.Context(), "app", testserver.AllChannels(t, "on", ">p@ss/w:rd", "~*", "+@all")...).Err())
 	must(t, server.Client().ConfigSet(t.Context(), "requirepass", "plain").Err())
 	admin := wrap(t, redis.NewClient(&redis.Options{Addr: server.Addr, Password: "plain", DB: 5}))
 

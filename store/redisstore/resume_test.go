@@ -64,9 +64,7 @@ func (c halfCleared) finish(t *testing.T) {
 
 func TestClearResumesOnAServerRestartedFromASnapshot(t *testing.T) {
 	t.Parallel()
-	if testserver.IsRedis6(t) {
-		t.Skip("a Clear can tell that its server was replaced only from Redis 7 on")
-	}
+	testserver.NeedRedis(t, 7, 0, "telling that a server was replaced")
 	for scheme, clustered := range map[string]string{"redis": "no", "redis+cluster": "yes"} {
 		t.Run(scheme, func(t *testing.T) {
 			t.Parallel()

@@ -106,6 +106,7 @@ func TestASlowServerIsWaitedFor(t *testing.T) {
 
 func TestSilenceEndsACall(t *testing.T) {
 	t.Parallel()
+	testserver.NeedRedis(t, 6, 2, "CLIENT PAUSE WRITE")
 	server := testserver.Redis(t)
 	clients := map[string]func(*testing.T) handle{
 		"opened": func(t *testing.T) handle { return open(t, server.URL()) },
@@ -148,6 +149,7 @@ func wantSilence(t *testing.T, err error) {
 
 func TestOneSilentShardEndsOnlyItsOwnCalls(t *testing.T) {
 	t.Parallel()
+	testserver.NeedRedis(t, 6, 2, "CLIENT PAUSE WRITE")
 	cluster := testserver.Cluster(t)
 	var keyOn [3]string
 	for i := range 100 {
@@ -247,14 +249,7 @@ func TestAKnownValueIsNotMoved(t *testing.T) {
 
 func TestAPlainClientUsesAClusterOfOneShard(t *testing.T) {
 	t.Parallel()
-	if testserver.IsRedis6(t) {
-		t.Skip("the commands that set up this Cluster came in Redis 7")
-	}
-	server := testserver.Redis(t, "--cluster-enabled", "yes", "--cluster-port", fmt.Sprint(testserver.FreePort(t)))
-	admin := server.Client()
-	must(t, admin.Do(t.Context(), "cluster", "addslotsrange", 0, 16383).Err())
-	eventually(t, "the cluster is up", func() bool { return strings.Contains(admin.ClusterInfo(t.Context()).Val(), "state:ok") })
-	conforms(t, server.URL())
+	conforms(t, testserver.OneShard(t).URL())
 }
 
 func TestAnErrorWithinAnMGETIsNotAMiss(t *testing.T) {

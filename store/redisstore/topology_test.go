@@ -219,9 +219,7 @@ func clusterWithReplica(t *testing.T, cluster *testserver.RedisCluster) {
 }
 
 func clearDuringScaleOut(t *testing.T, cluster *testserver.RedisCluster) {
-	if testserver.IsRedis6(t) {
-		t.Skip("CLUSTER SHARDS came in Redis 7")
-	}
+	testserver.NeedRedis(t, 7, 0, "CLUSTER SHARDS")
 	newcomer := cluster.AddPrimary()
 	// Without CLUSTER SHARDS, a client knows only the nodes that have slots.
 	for _, server := range cluster.Primaries {

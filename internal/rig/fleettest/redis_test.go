@@ -51,7 +51,8 @@ func TestTrafficSurvivesRedisFaults(t *testing.T) {
 			do(tr, s, "CONFIG SET maxmemory 0")
 		},
 		"evicting": func(tr *traffic, s *testserver.Server) {
-			do(tr, s, "CONFIG SET maxmemory 4mb maxmemory-policy allkeys-random")
+			do(tr, s, "CONFIG SET maxmemory-policy allkeys-random")
+			do(tr, s, "CONFIG SET maxmemory 4mb")
 			client := s.Client()
 			for _, key := range numbered("ballast", 40) {
 				client.Set(tr.t.Context(), key, make([]byte, 300<<10), 0)
@@ -68,6 +69,9 @@ func TestTrafficSurvivesRedisFaults(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			if name == "writes paused" {
+				testserver.NeedRedis(t, 6, 2, "CLIENT PAUSE WRITE")
+			}
 			s, tr := testserver.Redis(t), &traffic{t: t}
 			tr.run(backend{url: s.URL()}, defaultStoreTimeout, func() { fault(tr, s) })
 		})
@@ -102,6 +106,7 @@ func TestTrafficSurvivesRedisFaults(t *testing.T) {
 		}
 	})
 	strictly("no channel permission", func(tr *traffic) (string, func()) {
+		testserver.NeedRedis(tr.t, 6, 2, "denying a channel")
 		s := testserver.Redis(tr.t)
 		do(tr, s, "ACL SETUSER deaf on >secret ~* resetchannels +@all")
 		return "redis://deaf:secret@" + s.Addr, func() { equal(tr.t, "listening", tr.caches[0].Stats().Listening, false) }

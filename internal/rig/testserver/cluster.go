@@ -34,10 +34,21 @@ type clusterNode struct {
 // two seconds. The arguments go to every node.
 func Cluster(tb testing.TB, args ...string) *RedisCluster {
 	tb.Helper()
+	return clusterOf(tb, 3, args)
+}
+
+// OneShard starts a Cluster of one primary, which a plain client can use.
+func OneShard(tb testing.TB) *Server {
+	tb.Helper()
+	return clusterOf(tb, 1, nil).Primaries[0]
+}
+
+func clusterOf(tb testing.TB, shards int, args []string) *RedisCluster {
+	tb.Helper()
 	c := &RedisCluster{tb: tb, args: args, nodes: map[*Server]*clusterNode{}}
-	for i := range 3 {
+	for i := range shards {
 		server := c.startNode()
-		first, last := i*slots/3, (i+1)*slots/3-1
+		first, last := i*slots/shards, (i+1)*slots/shards-1
 		c.do(server, "cluster", "set-config-epoch", i+1)
 		add := []any{"cluster", "addslots"} // Redis 6 takes no ranges
 		for slot := first; slot <= last; slot++ {
@@ -149,7 +160,7 @@ func (c *RedisCluster) AddReplica(i int) *Server {
 // must be running and becomes its replica.
 func (c *RedisCluster) Failover(i int, replica *Server) {
 	c.tb.Helper()
-	if !IsRedis6(c.tb) { // which has no CLUSTER LINKS
+	if RedisHas(c.tb, 7, 0) { // for CLUSTER LINKS
 		c.awaitLinks()
 	}
 	eventually(c.tb, "the replica has a link to its primary", func() bool {
@@ -193,12 +204,12 @@ func (c *RedisCluster) startNode() *Server {
 			config := filepath.Join(kept, strconv.Itoa(port)+".conf")
 			args := []string{"--cluster-enabled", "yes", "--cluster-config-file", config, "--hz", "100"}
 			switch {
-			case IsRedis6(c.tb): // which has no other choice
+			case !RedisHas(c.tb, 7, 0): // which has no other choice
 				node.busPort = port + 10000
 			case node.id == "": // not a restart
 				node.busPort = FreePort(c.tb)
 			}
-			if !IsRedis6(c.tb) {
+			if RedisHas(c.tb, 7, 0) {
 				args = append(args, "--cluster-port", strconv.Itoa(node.busPort))
 			}
 			return exec.Command(binary, slices.Concat(redisArgs(port, dir), args, c.args)...)

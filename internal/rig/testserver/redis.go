@@ -1,12 +1,13 @@
 package testserver
 
 import (
-	"bytes"
 	"cmp"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -53,14 +54,37 @@ func (s *Server) Client() *redis.Client {
 	return client
 }
 
-// IsRedis6 reports whether the tests' server is of the oldest supported series.
-func IsRedis6(tb testing.TB) bool {
+// RedisHas reports whether the tests' server is at least of a version, such as 6.2.
+func RedisHas(tb testing.TB, major, minor int) bool {
 	tb.Helper()
-	version, err := exec.Command(redisBinary(tb), "--version").Output()
+	out, err := exec.Command(redisBinary(tb), "--version").Output()
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return bytes.Contains(version, []byte(" v=6."))
+	_, version, _ := strings.Cut(string(out), " v=")
+	has := make([]int, 2)
+	if _, err := fmt.Sscanf(version, "%d.%d", &has[0], &has[1]); err != nil {
+		tb.Fatalf("no version in %q: %v", out, err)
+	}
+	return slices.Compare(has, []int{major, minor}) >= 0
+}
+
+// NeedRedis skips a test of something that came in a later version than the tests' server.
+func NeedRedis(tb testing.TB, major, minor int, what string) {
+	tb.Helper()
+	if !RedisHas(tb, major, minor) {
+		tb.Skipf("%s needs Redis %d.%d", what, major, minor)
+	}
+}
+
+// AllChannels adds to the words of an ACL the right to use any channel. Redis 6.0
+// has no such right, and allows them all.
+func AllChannels(tb testing.TB, acl ...string) []string {
+	tb.Helper()
+	if RedisHas(tb, 6, 2) {
+		return append(acl, "&*")
+	}
+	return acl
 }
 
 func redisBinary(tb testing.TB) string {
