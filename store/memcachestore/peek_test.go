@@ -74,7 +74,7 @@ func TestACheckSeesEveryChange(t *testing.T) {
 func TestAProxyWithoutMetaCommandsIsAskedOnce(t *testing.T) {
 	t.Parallel()
 	asked := 0
-	s := open(t, twemproxy(t).URL(), tap(func(command string) {
+	s := open(t, testserver.Twemproxy(t).URL(), tap(func(command string) {
 		if strings.HasPrefix(command, "mg ") {
 			asked++
 		}

@@ -1,14 +1,11 @@
 package memcachestore_test
 
-// A server that is slow, busy or frozen. These tests are not parallel, as each
-// keeps the machine busy. HERDLESS_FULL_SIZE runs them at their full sizes.
+// A server that is slow, busy or frozen. The fleet tests count the loads beside one.
 
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,77 +13,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/herdless/herdless"
 	coord "github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memcachestore"
 )
-
-func sized[T any](quick, full T) T {
-	if os.Getenv("HERDLESS_FULL_SIZE") != "" {
-		return full
-	}
-	return quick
-}
-
-// fleet is caches that each have a store of their own, and one origin.
-type fleet struct {
-	caches []*herdless.Cache[string, string]
-	loads  atomic.Int64 // of keys
-}
-
-func newFleet(t *testing.T, url string, instances, valueSize int, opts ...memcachestore.Option) *fleet {
-	f, value := &fleet{}, strings.Repeat("v", valueSize)
-	for range instances {
-		c, err := herdless.New(herdless.Config[string, string]{
-			Name: cache, Store: open(t, url, opts...), TTL: time.Hour, MaxEntries: 200_000, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
-			// A busy test machine needs more time in all, but no more silence.
-			MaxStoreWait: sized(patience, 0), LeaseTTL: sized(10*time.Second, 0),
-			LoadMany: func(_ context.Context, keys []string) (map[string]string, error) {
-				f.loads.Add(int64(len(keys)))
-				time.Sleep(20 * time.Millisecond)
-				values := map[string]string{}
-				for _, key := range keys {
-					values[key] = value
-				}
-				return values, nil
-			},
-		})
-		must(t, err)
-		t.Cleanup(func() { must(t, c.Close(context.Background())) })
-		f.caches = append(f.caches, c)
-	}
-	return f
-}
-
-// herd has one caller for each key on every instance, all at once.
-func (f *fleet) herd(t *testing.T, keys []string) {
-	var wg sync.WaitGroup
-	for _, key := range keys {
-		for _, c := range f.caches {
-			wg.Go(func() {
-				if _, err := c.Get(t.Context(), key); err != nil {
-					t.Error(err)
-				}
-			})
-		}
-	}
-	wg.Wait()
-}
-
-func (f *fleet) wantLoads(t *testing.T, atMost int) {
-	t.Helper()
-	var errs, takeovers uint64
-	for _, c := range f.caches {
-		stats := c.Stats()
-		errs, takeovers = errs+stats.StoreErrors, takeovers+stats.Takeovers
-	}
-	t.Logf("%d loads, %d store errors and %d takeovers", f.loads.Load(), errs, takeovers)
-	if f.loads.Load() > int64(atMost) {
-		t.Errorf("want at most %d loads", atMost)
-	}
-}
 
 func numbered(n int) (keys []string) {
 	for i := range n {
@@ -95,67 +26,10 @@ func numbered(n int) (keys []string) {
 	return keys
 }
 
-func behind(t *testing.T, network testserver.Network) *testserver.Proxy {
-	relay := testserver.NewProxy(t, testserver.Memcached(t, "-I", "8m", "-m", "256"))
-	relay.SetNetwork(network)
-	return relay
-}
-
-func TestALargeColdValueLoadsOnce(t *testing.T) {
-	relay := behind(t, testserver.Network{Bandwidth: sized[int](8e6, 125e6)})
-	f := newFleet(t, relay.URL(), 10, sized[int](1e6, 4e6))
-	f.herd(t, numbered(1))
-	f.wantLoads(t, 1)
-}
-
-func TestAValueThatTakesLongToMoveIsSharedAndInvalidated(t *testing.T) {
-	relay := behind(t, testserver.Network{Bandwidth: sized[int](2e6, 12.5e6)})
-	f := newFleet(t, relay.URL(), 3, sized(1<<20, 6<<20))
-	get(t, f.caches[0], "k")
-	get(t, f.caches[1], "k")
-	f.wantLoads(t, 1)
-	must(t, f.caches[1].Invalidate(t.Context(), "k"))
-	get(t, f.caches[2], "k")
-	if n := f.loads.Load(); n != 2 {
-		t.Errorf("%d loads after an invalidation, want 2", n)
-	}
-}
-
-func TestAWideBatchIsNotLoadedAgain(t *testing.T) {
-	keys := numbered(sized(2000, 100_000))
-	f := newFleet(t, behind(t, testserver.Network{Delay: sized(5*time.Millisecond, 0)}).URL(), 2, 20)
-	for _, c := range f.caches {
-		_, err := c.GetMany(t.Context(), keys)
-		must(t, err)
-	}
-	f.wantLoads(t, len(keys))
-}
-
-func TestAColdFleetLoadsEachKeyOnce(t *testing.T) {
-	keys := numbered(sized(100, 500))
-	f := newFleet(t, testserver.Memcached(t).URL(), 10, 100)
-	f.herd(t, keys)
-	f.wantLoads(t, len(keys)*105/100)
-}
-
-func TestADistantServerLoadsEachKeyOnce(t *testing.T) {
-	trip := sized(100*time.Millisecond, 150*time.Millisecond)
-	// The relay accepts a connection at once, which a distant server would not.
-	handshake := memcachestore.WithDialer(func(ctx context.Context, network, addr string) (net.Conn, error) {
-		time.Sleep(trip)
-		return new(net.Dialer).DialContext(ctx, network, addr)
-	})
-	keys := numbered(sized(3, 20))
-	f := newFleet(t, behind(t, testserver.Network{Delay: trip / 2}).URL(), 10, 100, handshake)
-	f.herd(t, keys)
-	f.wantLoads(t, len(keys))
-}
-
 func TestADistantTLSHandshakeIsNoSilenceButAFrozenOneIs(t *testing.T) {
 	server := testserver.MemcachedTLS(t)
-	// In quick runs both are longer, so that a busy machine is not taken for silence.
-	silence := sized(time.Second, 250*time.Millisecond)
-	network := testserver.Network{Delay: sized(260*time.Millisecond, 75*time.Millisecond)}
+	const silence = time.Second // long, so that a busy machine is not taken for silence
+	network := testserver.Network{Delay: silence * 26 / 100}
 	relay := testserver.NewProxy(t, server)
 	relay.SetNetwork(network)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

@@ -63,3 +63,7 @@ func (o *origin) mostAtOnce() int {
 	defer o.mu.Unlock()
 	return o.peak
 }
+
+func constantInvalidationOverALink(t *testing.T, l slowLink) {
+	constantInvalidationIsNoStampede(t, backend{url: l.relay.URL()})
+}

@@ -55,7 +55,8 @@ var relayedStores = map[string]relayedStore{
 
 var overASlowLink = []func(*testing.T, slowLink){
 	largeColdValueLoadsOnce, checksMoveNoValues, invalidationFollowsASlowValue, wideBatchIsShared,
-	wideWarmUpsLoadOnce, coldHerdsBesideABusyServer, distantServerLoadsOnce,
+	longGetManyPacesItself, wideWarmUpsLoadOnce, coldHerdsBesideABusyServer, distantServerLoadsOnce,
+	constantInvalidationOverALink,
 }
 
 // slowLink is a server of its own for one test, and the relay in front of it.
@@ -65,14 +66,39 @@ type slowLink struct {
 	relay  *testserver.Proxy
 }
 
+// linkTo starts with the network of one data centre.
+func linkTo(t *testing.T, s relayedStore, server *testserver.Server) slowLink {
+	relay := testserver.NewProxy(t, server)
+	relay.SetNetwork(testserver.Network{Delay: ms / 4, Bandwidth: testserver.Gigabit})
+	return slowLink{s, server, relay}
+}
+
 func TestSlowStore(t *testing.T) {
+	var all sync.WaitGroup
 	for name, s := range relayedStores {
-		for _, test := range overASlowLink {
-			t.Run(name+"/"+nameOf(test), func(t *testing.T) {
-				server := s.start(t)
-				test(t, slowLink{s, server, testserver.NewProxy(t, server)})
-			})
+		all.Go(func() {
+			for _, test := range overASlowLink {
+				t.Run(name+"/"+nameOf(test), func(t *testing.T) { test(t, linkTo(t, s, s.start(t))) })
+			}
+		})
+		if fullSize { // quick runs mostly wait, so they overlap
+			all.Wait()
 		}
+	}
+	all.Wait()
+}
+
+func TestSlowStoreThatIsAProxyOrOneShard(t *testing.T) {
+	for name, start := range map[string]func(testing.TB) *testserver.Server{
+		"a Cluster of one shard": testserver.OneShard, "twemproxy": testserver.Twemproxy,
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := taking(20 * ms)
+			caches := linkTo(t, relayedStore{}, start(t)).fleet(t, sized(3, 10), crowdConfig(o))
+			herdsLoadOnce(t, o, caches, 100)
+			must(t, caches[0].Invalidate(t.Context(), "k0"))
+			eventually(t, "another instance has the new value", func() bool { return get(t, caches[1], "k0") == "k0#2" })
+		})
 	}
 }
 
@@ -83,6 +109,14 @@ var storeTimeout = sized(time.Second, defaultStoreTimeout)
 func slowConfig(o *origin) config {
 	cfg := newConfig(o)
 	cfg.StoreTimeout, cfg.MaxStoreWait, cfg.LeaseTTL = storeTimeout, sized(patience, 0), sized(patience, 0)
+	return cfg
+}
+
+// crowdConfig is for tests whose own work can starve the server and the relay.
+// In quick runs they must not be at the mercy of the other tests on the machine.
+func crowdConfig(o *origin) config {
+	cfg := slowConfig(o)
+	cfg.StoreTimeout = sized(patience/2, defaultStoreTimeout)
 	return cfg
 }
 
@@ -160,7 +194,7 @@ func largeColdValueLoadsOnce(t *testing.T, l slowLink) {
 
 func checksMoveNoValues(t *testing.T, l slowLink) {
 	o, keys, size := &origin{}, numbered("k", sized(10, 200)), sized(200_000, 500_000)
-	cfg := padded(slowConfig(o), size)
+	cfg := padded(crowdConfig(o), size)
 	cfg.LocalTTL = time.Second
 	caches := l.fleet(t, sized(4, 10), cfg)
 	onEach(t, caches, getting(t, keys...))
@@ -206,7 +240,7 @@ func invalidationFollowsASlowValue(t *testing.T, l slowLink) {
 func wideBatchIsShared(t *testing.T, l slowLink) {
 	for _, n := range sized([]int{5_000}, []int{10_000, 100_000}) {
 		o, keys := &origin{}, numbered("k", n)
-		cfg := slowConfig(o)
+		cfg := crowdConfig(o)
 		cfg.LoadMany = o.loadMany
 		caches := l.fleet(t, 2, cfg)
 		for _, c := range caches {
@@ -218,11 +252,21 @@ func wideBatchIsShared(t *testing.T, l slowLink) {
 	}
 }
 
+// longGetManyPacesItself has no LoadMany, so each key needs a slot.
+func longGetManyPacesItself(t *testing.T, l slowLink) {
+	o, keys := taking(sized(5*ms, 200*ms)), numbered("k", sized(500, 20_000))
+	caches := l.fleet(t, 1, crowdConfig(o))
+	values, err := caches[0].GetMany(t.Context(), keys)
+	must(t, err)
+	equal(t, "values", len(values), len(keys))
+	wantLoads(t, o, caches, 1)
+}
+
 func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
 	o, keys := taking(5*ms), numbered("k", sized(1_000, 50_000))
-	cfg := slowConfig(o)
+	cfg := crowdConfig(o)
 	cfg.LoadMany = o.loadMany
-	caches := backend{url: l.server.URL()}.fleet(t, sized(5, l.crowd), cfg)
+	caches := l.fleet(t, sized(5, l.crowd), cfg)
 	onEach(t, caches, func(c *cache) error {
 		result, err := c.Warm(t.Context(), slices.Values(keys), herdless.WarmOptions{})
 		equal(t, "keys that failed", result.Failed, 0)
@@ -233,7 +277,7 @@ func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
 
 func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 	o, keys := taking(20*ms), numbered("k", sized(100, 500))
-	caches := backend{url: l.server.URL()}.fleet(t, sized(5, l.crowd), slowConfig(o))
+	caches := l.fleet(t, sized(5, l.crowd), crowdConfig(o))
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -265,13 +309,13 @@ var distant = testserver.Network{Delay: sized(260*ms, 75*ms)}
 func distantServerLoadsOnce(t *testing.T, l slowLink) {
 	l.relay.SetNetwork(distant)
 	o := taking(50 * ms)
-	herdsLoadOnce(t, o, l.fleet(t, 10, slowConfig(o)))
+	herdsLoadOnce(t, o, l.fleet(t, 10, slowConfig(o)), sized(3, 50))
 }
 
-func herdsLoadOnce(t *testing.T, o *origin, caches []*cache) {
+func herdsLoadOnce(t *testing.T, o *origin, caches []*cache, keys int) {
 	t.Helper()
 	var callers sync.WaitGroup
-	for _, key := range numbered("k", sized(3, 50)) {
+	for _, key := range numbered("k", keys) {
 		callers.Go(func() { onEach(t, caches, getting(t, key)) })
 	}
 	callers.Wait()
