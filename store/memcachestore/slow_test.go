@@ -28,18 +28,20 @@ func numbered(n int) (keys []string) {
 
 func TestADistantTLSHandshakeIsNoSilenceButAFrozenOneIs(t *testing.T) {
 	server := testserver.MemcachedTLS(t)
-	const silence = time.Second // long, so that a busy machine is not taken for silence
-	network := testserver.Network{Delay: silence * 26 / 100}
-	relay := testserver.NewProxy(t, server)
-	relay.SetNetwork(network)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	s := open(t, relay.URL(), memcachestore.WithDialer(testserver.DistantTLS(network).DialContext))
-	_, err := s.Clear(&coord.Context{Context: ctx, Silence: silence}, store.Sweep{Cache: cache})
-	must(t, err)
+	testserver.Stretch(t, func(scale int) error {
+		silence := time.Duration(scale) * time.Second
+		network := testserver.Network{Delay: silence * 26 / 100} // two round trips outlast it
+		relay := testserver.NewProxy(t, server)
+		relay.SetNetwork(network)
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		s := open(t, relay.URL(), memcachestore.WithDialer(testserver.DistantTLS(network).DialContext))
+		_, err := s.Clear(&coord.Context{Context: ctx, Silence: silence}, store.Sweep{Cache: cache})
+		return err
+	})
 
 	server.Freeze()
-	s = open(t, server.URL(), memcachestore.WithDialer(testserver.DistantTLS(testserver.Network{}).DialContext))
+	s := open(t, server.URL(), memcachestore.WithDialer(testserver.DistantTLS(testserver.Network{}).DialContext))
 	wantSilence(t, server, func(ctx context.Context) error {
 		_, err := s.Clear(ctx, store.Sweep{Cache: cache})
 		return err

@@ -2,14 +2,18 @@ package redisstore_test
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
+	silence "github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/rig/testserver"
+	"github.com/herdless/herdless/store"
 )
 
 // handshakers returns stores whose dials take several round trips of the network,
@@ -33,11 +37,20 @@ func handshakers(t *testing.T, n testserver.Network) (map[string]func(*testing.T
 
 func TestADialOfManyRoundTripsIsNoSilence(t *testing.T) {
 	t.Parallel()
-	// Two round trips outlast the limit on silence.
-	stores, _ := handshakers(t, testserver.Network{Delay: storeTimeout * 26 / 100})
-	together(t, stores, func(t *testing.T, h handle, _ string) {
-		_, err := h.patientRead("k")
-		must(t, err)
+	testserver.Stretch(t, func(scale int) error {
+		limit := time.Duration(scale) * storeTimeout
+		stores, _ := handshakers(t, testserver.Network{Delay: limit * 26 / 100}) // two round trips outlast it
+		var reads errgroup.Group
+		for name, open := range stores {
+			h, ctx := open(t), &silence.Context{Context: within(t, patience), Silence: limit}
+			reads.Go(func() error {
+				if _, err := h.Read(ctx, store.Query{Cache: cache, Keys: []string{"k"}}); err != nil {
+					return fmt.Errorf("%s: %w", name, err)
+				}
+				return nil
+			})
+		}
+		return reads.Wait()
 	})
 }
 

@@ -60,7 +60,7 @@ func TestSlowStoreWithALongHandshake(t *testing.T) {
 				cfg.Store = s
 				caches = append(caches, newCache(t, cfg))
 			}
-			herdsLoadOnce(t, o, caches, 50)
+			must(t, herdsLoadOnce(t, o, caches, 50))
 		})
 	}
 }

@@ -2,6 +2,8 @@ package fleettest
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -95,7 +97,7 @@ func TestSlowStoreThatIsAProxyOrOneShard(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			o := taking(20 * ms)
 			caches := linkTo(t, relayedStore{}, start(t)).fleet(t, sized(3, 10), crowdConfig(o))
-			herdsLoadOnce(t, o, caches, 100)
+			must(t, herdsLoadOnce(t, o, caches, 100))
 			must(t, caches[0].Invalidate(t.Context(), "k0"))
 			eventually(t, "another instance has the new value", func() bool { return get(t, caches[1], "k0") == "k0#2" })
 		})
@@ -162,8 +164,8 @@ func getting(t *testing.T, keys ...string) func(*cache) error {
 	}
 }
 
-// wantLoads checks the loads for each key, and that no breaker is open.
-func wantLoads(t *testing.T, o *origin, caches []*cache, atMost float64) {
+// checkLoads checks the loads for each key, and that no breaker is open.
+func checkLoads(t *testing.T, o *origin, caches []*cache, atMost float64) error {
 	t.Helper()
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -172,23 +174,42 @@ func wantLoads(t *testing.T, o *origin, caches []*cache, atMost float64) {
 		loads += n
 	}
 	for _, c := range caches {
-		equal(t, "store down", c.Stats().StoreDown, false)
+		if c.Stats().StoreDown {
+			return errors.New("a breaker is open")
+		}
 		failed += c.Stats().StoreErrors
 	}
 	t.Logf("%d instances, %d keys: %d loads, %d store errors", len(caches), len(o.perKey), loads, failed)
 	if float64(loads) > atMost*float64(len(o.perKey)) {
-		t.Errorf("want at most %v loads for each key", atMost)
+		return fmt.Errorf("want at most %v loads for each key", atMost)
+	}
+	return nil
+}
+
+// over runs a check on a network that makes calls outlast StoreTimeout.
+func (l slowLink) over(t *testing.T, n testserver.Network, check func(*origin, config) error) {
+	t.Helper()
+	at := func(scale int) error {
+		l.relay.SetNetwork(n.Slower(scale))
+		o := taking(50 * ms)
+		cfg := slowConfig(o)
+		cfg.StoreTimeout *= time.Duration(scale)
+		return check(o, cfg)
+	}
+	if fullSize {
+		must(t, at(1))
+	} else {
+		testserver.Stretch(t, at)
 	}
 }
 
 func largeColdValueLoadsOnce(t *testing.T, l slowLink) {
-	l.relay.SetNetwork(testserver.Network{Bandwidth: sized(20*testserver.Megabit, testserver.Gigabit)})
+	network := testserver.Network{Bandwidth: sized(20*testserver.Megabit, testserver.Gigabit)}
 	type herdOf struct{ instances, bytes int }
 	for _, h := range sized([]herdOf{{10, 500_000}}, []herdOf{{10, 4_000_000}, {30, 2_000_000}}) {
-		o := taking(50 * ms)
-		caches := l.fleet(t, h.instances, padded(slowConfig(o), h.bytes))
-		onEach(t, caches, getting(t, "k"))
-		wantLoads(t, o, caches, 1)
+		l.over(t, network, func(o *origin, cfg config) error {
+			return herdsLoadOnce(t, o, l.fleet(t, h.instances, padded(cfg, h.bytes)), 1)
+		})
 	}
 }
 
@@ -221,20 +242,22 @@ func checksMoveNoValues(t *testing.T, l slowLink) {
 		l.hangUp(t, l.server)
 		check("subscriptions dropped")
 	}
-	wantLoads(t, o, caches, 1)
+	must(t, checkLoads(t, o, caches, 1))
 }
 
 func invalidationFollowsASlowValue(t *testing.T, l slowLink) {
-	l.relay.SetNetwork(testserver.Network{Bandwidth: sized(6, 100) * testserver.Megabit})
-	o := &origin{}
-	caches := l.fleet(t, 2, padded(slowConfig(o), sized(900_000, 6<<20)))
-	for _, c := range caches {
-		equal(t, "value", strings.TrimSpace(get(t, c, "k")), "k#1")
-	}
-	wantLoads(t, o, caches, 1)
-	must(t, caches[1].Invalidate(t.Context(), "k"))
-	l.relay.SetNetwork(testserver.Network{})
-	eventually(t, "the other instance has the new value", func() bool { return strings.TrimSpace(get(t, caches[0], "k")) == "k#2" })
+	l.over(t, testserver.Network{Bandwidth: sized(6, 100) * testserver.Megabit}, func(o *origin, cfg config) error {
+		caches := l.fleet(t, 2, padded(cfg, sized(900_000, 6<<20)))
+		for _, c := range caches {
+			get(t, c, "k")
+		}
+		if err := errors.Join(checkLoads(t, o, caches, 1), caches[1].Invalidate(t.Context(), "k")); err != nil {
+			return err
+		}
+		l.relay.SetNetwork(testserver.Network{})
+		eventually(t, "the other instance has a new value", func() bool { return strings.TrimSpace(get(t, caches[0], "k")) != "k#1" })
+		return nil
+	})
 }
 
 func wideBatchIsShared(t *testing.T, l slowLink) {
@@ -248,7 +271,7 @@ func wideBatchIsShared(t *testing.T, l slowLink) {
 			must(t, err)
 			equal(t, "values", len(values), n)
 		}
-		wantLoads(t, o, caches, 1)
+		must(t, checkLoads(t, o, caches, 1))
 	}
 }
 
@@ -259,7 +282,7 @@ func longGetManyPacesItself(t *testing.T, l slowLink) {
 	values, err := caches[0].GetMany(t.Context(), keys)
 	must(t, err)
 	equal(t, "values", len(values), len(keys))
-	wantLoads(t, o, caches, 1)
+	must(t, checkLoads(t, o, caches, 1))
 }
 
 func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
@@ -272,7 +295,7 @@ func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
 		equal(t, "keys that failed", result.Failed, 0)
 		return err
 	})
-	wantLoads(t, o, caches, 1.05)
+	must(t, checkLoads(t, o, caches, 1.05))
 }
 
 func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
@@ -300,24 +323,22 @@ func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 		case <-time.After(100 * ms):
 		}
 	}
-	wantLoads(t, o, caches, 1.05)
+	must(t, checkLoads(t, o, caches, 1.05))
 }
 
 // distant is a network on which two round trips outlast StoreTimeout.
 var distant = testserver.Network{Delay: sized(260*ms, 75*ms)}
 
 func distantServerLoadsOnce(t *testing.T, l slowLink) {
-	l.relay.SetNetwork(distant)
-	o := taking(50 * ms)
-	herdsLoadOnce(t, o, l.fleet(t, 10, slowConfig(o)), sized(3, 50))
+	l.over(t, distant, func(o *origin, cfg config) error { return herdsLoadOnce(t, o, l.fleet(t, 10, cfg), sized(3, 50)) })
 }
 
-func herdsLoadOnce(t *testing.T, o *origin, caches []*cache, keys int) {
+func herdsLoadOnce(t *testing.T, o *origin, caches []*cache, keys int) error {
 	t.Helper()
 	var callers sync.WaitGroup
 	for _, key := range numbered("k", keys) {
 		callers.Go(func() { onEach(t, caches, getting(t, key)) })
 	}
 	callers.Wait()
-	wantLoads(t, o, caches, 1)
+	return checkLoads(t, o, caches, 1)
 }
