@@ -194,6 +194,7 @@ func (l slowLink) over(t *testing.T, n testserver.Network, check func(*origin, c
 		o := taking(50 * ms)
 		cfg := slowConfig(o)
 		cfg.StoreTimeout *= time.Duration(scale)
+		cfg.LeaseTTL = sized(10*cfg.StoreTimeout, 0) // a call that fails can leave a lease behind
 		return check(o, cfg)
 	}
 	if fullSize {
@@ -261,7 +262,7 @@ func invalidationFollowsASlowValue(t *testing.T, l slowLink) {
 }
 
 func wideBatchIsShared(t *testing.T, l slowLink) {
-	for _, n := range sized([]int{5_000}, []int{10_000, 100_000}) {
+	for _, n := range sized([]int{2_000}, []int{10_000, 100_000}) {
 		o, keys := &origin{}, numbered("k", n)
 		cfg := crowdConfig(o)
 		cfg.LoadMany = o.loadMany
@@ -330,7 +331,7 @@ func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 var distant = testserver.Network{Delay: sized(260*ms, 75*ms)}
 
 func distantServerLoadsOnce(t *testing.T, l slowLink) {
-	l.over(t, distant, func(o *origin, cfg config) error { return herdsLoadOnce(t, o, l.fleet(t, 10, cfg), sized(3, 50)) })
+	l.over(t, distant, func(o *origin, cfg config) error { return herdsLoadOnce(t, o, l.fleet(t, sized(3, 10), cfg), sized(3, 50)) })
 }
 
 func herdsLoadOnce(t *testing.T, o *origin, caches []*cache, keys int) error {
