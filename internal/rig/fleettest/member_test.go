@@ -29,6 +29,10 @@ type Setup struct {
 	LargeSize int
 	Batches   bool // it has LoadMany
 	Patient   bool // its timeouts outlast any busy machine
+
+	Loads  int // with this or Rate, it has a budget
+	Rate   float64
+	Caches int // on that budget
 }
 
 // Keys are Prefix followed by each number below N.
@@ -69,6 +73,7 @@ type Member struct {
 	large  string
 	store  closingStore
 	cache  *cache
+	budgeted
 }
 
 // duplex joins two pipes.
@@ -102,6 +107,9 @@ func (m *Member) Open(s Setup, _ *struct{}) (err error) {
 	if s.Patient {
 		cfg.StoreTimeout, cfg.LeaseTTL, cfg.LoadTimeout = patience, patience, 2*patience
 	}
+	if s.Loads > 0 || s.Rate > 0 {
+		return m.openOnBudget(cfg)
+	}
 	m.cache, err = herdless.New(cfg)
 	return err
 }
@@ -110,7 +118,7 @@ func (m *Member) Open(s Setup, _ *struct{}) (err error) {
 func (m *Member) Close(struct{}, *struct{}) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	return errors.Join(m.cache.Close(ctx), m.store.Close())
+	return errors.Join(m.cache.Close(ctx), m.closeBudget(ctx), m.store.Close())
 }
 
 func (m *Member) Stats(_ struct{}, stats *herdless.Stats) error {
