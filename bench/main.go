@@ -38,6 +38,7 @@ var rows = []row{
 	{"proxyherd", nil, proxyHerdRow},
 	{"behaviour", []string{"redis-server"}, behaviourRow},
 	{"avalanche", []string{"redis-server"}, avalancheRow},
+	{"budget", []string{"redis-server"}, budgetRow},
 }
 
 // size is how much work the rows do.
