@@ -36,7 +36,7 @@ func (x *exchange) sendUnshared(key string, e herdless.Entry[*response]) (answer
 	var err error
 	header, reason, began := x.fields, "miss", time.Now()
 	if e.Value.kind == validatable && header["Range"] == nil {
-		f, err = x.fetch(x.originContext(x.Context), e.Value)
+		f, err = x.fetchAlone(x.Context, e.Value)
 		reason = "stale"
 	} else {
 		f, err = x.forward()
@@ -56,7 +56,7 @@ func (x *exchange) sendUnshared(key string, e herdless.Entry[*response]) (answer
 	if untagged {
 		x.keepSpare(spare{f, key, e.Value.generation})
 	}
-	ctx, cancel := context.WithTimeout(x, storeWait)
+	ctx, cancel := context.WithTimeout(f.visit.Context(x), storeWait) // the load borrows its place
 	defer cancel()
 	_, _ = x.cache.cache.Reload(ctx, key, e.Age+time.Since(began)) // there is an answer either way
 	if untagged {

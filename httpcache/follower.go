@@ -73,7 +73,7 @@ func (b *follower) resume() error {
 		b.takeOver(b.answer.live)
 		return nil
 	}
-	f, err := b.x.fetch(b.x.originContext(b.ctx), nil)
+	f, err := b.x.fetchAlone(b.ctx, nil)
 	if err != nil {
 		return err
 	}

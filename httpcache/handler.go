@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+
+	"github.com/herdless/herdless/internal/engine"
 )
 
 // Handler returns middleware that puts the cache, as a shared one, in front of
@@ -25,8 +27,7 @@ func (c *Cache) Handler(next http.Handler) http.Handler {
 		x, bypass := c.begin(req, t)
 		if x == nil {
 			past := &bypassWriter{ResponseWriter: w, cache: c, req: req, target: t, reason: bypass}
-			next.ServeHTTP(past, req)
-			past.observe(http.StatusOK)
+			past.serve(next)
 			return
 		}
 		x.handler, x.w = next, w
@@ -119,6 +120,29 @@ type bypassWriter struct {
 	target target
 	reason string
 	seen   bool
+
+	visit    *engine.Visit
+	endVisit func()
+}
+
+func (w *bypassWriter) serve(next http.Handler) {
+	req := w.req
+	v, err := engine.Of(w.cache).Visit(req.Context())
+	if err != nil {
+		if req.ContentLength != 0 && req.ProtoMajor == 1 {
+			w.Header().Set("Connection", "close") // the body must not be read as a request
+		}
+		a := answer{response: plainFailure(statusOf(err)), outcome: "fwd=" + w.reason + "; detail=failed"}
+		a.write(w.ResponseWriter, req)
+		return
+	}
+	if v != nil {
+		w.visit, w.endVisit = v, v.End
+		defer func() { w.endVisit() }()
+		req = req.WithContext(v.Context(req.Context()))
+	}
+	next.ServeHTTP(w, req)
+	w.observe(http.StatusOK)
 }
 
 // observe acts on the final status before the client can see it, so that the
@@ -129,6 +153,13 @@ func (w *bypassWriter) observe(status int) {
 	}
 	w.seen = true
 	h := w.Header()
+	switch {
+	case w.visit == nil:
+	case endless(h):
+		w.visit.End()
+	default:
+		w.endVisit = endSoon(w.visit)
+	}
 	h["Cache-Status"] = withStatus(h, "fwd="+w.reason)
 	w.cache.invalidateAfter(w.req, w.target, status, h)
 }
@@ -151,6 +182,7 @@ func (w *bypassWriter) FlushError() error {
 }
 
 func (w *bypassWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	w.visit.End()
 	return http.NewResponseController(w.ResponseWriter).Hijack()
 }
 

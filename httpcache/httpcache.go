@@ -55,6 +55,9 @@ type Config struct {
 	// MaxLoads caps the requests that fill the cache at once. Requests for URLs
 	// known to be uncacheable do not count. Default 256; [herdless.Off] is no cap.
 	MaxLoads int
+	// Budget limits the requests to the origin for the whole fleet. All of them
+	// count, even those that go past the cache. Close leaves it open.
+	Budget *herdless.Budget
 	// LoadTimeout limits a request that fills the cache. Default 1m.
 	LoadTimeout time.Duration
 
@@ -90,15 +93,19 @@ type Config struct {
 // Cache is an HTTP cache, safe for concurrent use. Its handlers share their
 // responses by URL, so two that serve different sites need a Cache each.
 type Cache struct {
+	handle
 	cache          *herdless.Cache[string, *response]
 	policy         policy
 	timeout        time.Duration
 	ignoreQuery    []string
 	ignoreRequests bool
+	budgeted       bool
 	keepContext    func(context.Context) context.Context
 	log            *ratelog.Logger
 	transports     atomic.Int64 // how many shared ones it has made
 }
+
+type handle = engine.Handle
 
 // New returns a cache, or an error that names each bad setting.
 func New(cfg Config) (*Cache, error) {
@@ -119,6 +126,7 @@ func New(cfg Config) (*Cache, error) {
 		timeout:        cmp.Or(cfg.LoadTimeout, time.Minute),
 		ignoreQuery:    slices.Clone(cfg.IgnoreQuery),
 		ignoreRequests: cfg.IgnoreRequestDirectives,
+		budgeted:       cfg.Budget != nil,
 		keepContext:    cfg.Context,
 		log:            ratelog.New(cfg.Logger),
 	}
@@ -141,6 +149,7 @@ func New(cfg Config) (*Cache, error) {
 		MaxWeight:   cfg.MaxMemory,
 		Weigh:       weight,
 		MaxLoads:    cfg.MaxLoads,
+		Budget:      cfg.Budget,
 		LoadTimeout: c.timeout,
 		Codec:       codec{},
 		Version:     string(format),
@@ -150,7 +159,8 @@ func New(cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	engine.Of(c.cache).SetLoader(loader{c})
+	c.handle = engine.Of(c.cache).Handle()
+	engine.Of(c).SetLoader(loader{c})
 	return c, nil
 }
 

@@ -77,6 +77,7 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 		}
 	}
 	defer f.release()
+	defer f.handOver(ctx)
 	if f.err != nil && l.standsIn(true) { // the origin is not at fault, so the next client may try at once
 		c.log.Log(slog.LevelWarn, "herdless: the wrapped transport failed, and a stored response stands in", slog.Any("error", f.err))
 		return nil, engine.CallerError{Err: f.err}

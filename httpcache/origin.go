@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/herdless/herdless/internal/engine"
 	"github.com/herdless/herdless/internal/web/httpfield"
 )
 
@@ -25,6 +26,9 @@ type fetched struct {
 	err            error          // a wrapped transport's own failure, for which the response stands
 	clockStep      time.Duration  // how far the wall clock jumped between sent and received
 	deadline       *writeDeadline // nil unless the origin is a handler
+
+	counted *countedBody  // the origin's body, if it keeps a place in the budget
+	visit   *engine.Visit // nil if it is a load's own request, or there is no budget
 
 	cancel context.CancelFunc
 	users  atomic.Int32 // the last to release it closes it
@@ -94,6 +98,7 @@ func (x *exchange) send(ctx context.Context, req *http.Request) (*fetched, error
 	if resp.Body == nil {
 		resp.Body = http.NoBody
 	}
+	f.counted = x.cache.count(resp)
 	httpfield.DropHopByHop(resp.Header)
 	if resp.Header["Date"] == nil {
 		resp.Header.Set("Date", f.latest().UTC().Format(http.TimeFormat))
@@ -103,7 +108,9 @@ func (x *exchange) send(ctx context.Context, req *http.Request) (*fetched, error
 
 // forward sends the client's request as it is.
 func (x *exchange) forward() (*fetched, error) {
-	f, err := x.send(x.originContext(x.Context), x.outgoing())
+	f, err := x.cache.visit(x.Context, x.originContext(x.Context), func(ctx context.Context) (*fetched, error) {
+		return x.send(ctx, x.outgoing())
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -113,6 +120,16 @@ func (x *exchange) forward() (*fetched, error) {
 	}
 	f.asIs = true
 	return f, nil
+}
+
+// fetchAlone is fetch outside a load.
+func (x *exchange) fetchAlone(ctx context.Context, stored *response) (*fetched, error) {
+	return x.cache.visit(ctx, x.originContext(ctx), func(ctx context.Context) (*fetched, error) { return x.fetch(ctx, stored) })
+}
+
+// fetchAgain is the second request of a fetch, which the budget counts apart.
+func (x *exchange) fetchAgain(ctx context.Context) (*fetched, error) {
+	return x.cache.visit(ctx, ctx, func(ctx context.Context) (*fetched, error) { return x.fetch(ctx, nil) })
 }
 
 // fetch gets the whole response that the request selects, whatever its own
@@ -144,7 +161,7 @@ func (x *exchange) fetch(ctx context.Context, stored *response) (*fetched, error
 	case f.unkeyed && (f.head || f.StatusCode == http.StatusNotModified):
 		// The origin did not answer the request that the stored body is for.
 		f.release()
-		return x.fetch(ctx, nil)
+		return x.fetchAgain(ctx)
 	case f.StatusCode == http.StatusNotModified,
 		f.head && f.StatusCode == http.StatusOK && stored.status == http.StatusOK && describes(f.Header, stored):
 		f.Body.Close()
@@ -155,7 +172,7 @@ func (x *exchange) fetch(ctx context.Context, stored *response) (*fetched, error
 	case f.head && stored.kind == reusable:
 		// The stored body is out of date, and waiters need the new one.
 		f.release()
-		return x.fetch(ctx, nil)
+		return x.fetchAgain(ctx)
 	}
 	return f, nil
 }

@@ -142,12 +142,10 @@ func (p policy) directives(h http.Header) (d httpfield.Directives, targeted bool
 // mayStore applies the prohibitions of section 3, and two of our own: no
 // event streams, and no cookies in a shared cache.
 func (p policy) mayStore(request http.Header, f *fetched, d httpfield.Directives) bool {
-	mediaType, _, _ := strings.Cut(strings.ToLower(f.Header.Get("Content-Type")), ";")
-	mediaType = strings.TrimSpace(mediaType)
 	switch {
 	case d.MustUnderstand && http.StatusText(f.StatusCode) == "",
 		d.NoStore && !d.MustUnderstand,
-		mediaType == "text/event-stream", mediaType == "multipart/x-mixed-replace":
+		endless(f.Header):
 		return false
 	case p.private:
 		return true
@@ -156,6 +154,13 @@ func (p policy) mayStore(request http.Header, f *fetched, d httpfield.Directives
 	}
 	return f.Header["Set-Cookie"] == nil ||
 		slices.Contains(d.PrivateFields, "Set-Cookie") || slices.Contains(d.NoCacheFields, "Set-Cookie")
+}
+
+// endless reports whether a response is a stream of events or of images.
+func endless(h http.Header) bool {
+	mediaType, _, _ := strings.Cut(strings.ToLower(h.Get("Content-Type")), ";")
+	mediaType = strings.TrimSpace(mediaType)
+	return mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace"
 }
 
 // permitsAuthorization is section 3.5.

@@ -5,6 +5,8 @@ import (
 	"context"
 	"net/http"
 	"strconv"
+
+	"github.com/herdless/herdless/internal/engine"
 )
 
 // Transport returns a RoundTripper that puts the cache, as a shared one, in
@@ -43,7 +45,7 @@ func (c *Cache) newTransport(next http.RoundTripper, role string) *transport {
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil || req.Header == nil || req.URL.Opaque != "" {
-		return t.next.RoundTrip(req)
+		return t.pass(req)
 	}
 	target := t.cache.target(t.role, req.URL.Scheme, cmp.Or(req.Host, req.URL.Host), req.URL)
 	x, bypass := t.cache.begin(req, target)
@@ -54,7 +56,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		x, bypass = nil, "bypass"
 	}
 	if x == nil {
-		resp, err := t.next.RoundTrip(req)
+		resp, err := t.pass(req)
 		if err == nil && resp.Header != nil {
 			resp.Header["Cache-Status"] = withStatus(resp.Header, "fwd="+bypass)
 			t.cache.invalidateAfter(req, target, resp.StatusCode, resp.Header)
@@ -67,6 +69,27 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return x.answerUntil(req.Cancel) //nolint:staticcheck // as above
 	}
 	return x.answerClient()
+}
+
+// pass sends a request that goes past the cache.
+func (t *transport) pass(req *http.Request) (*http.Response, error) {
+	v, err := engine.Of(t.cache).Visit(req.Context())
+	switch {
+	case err != nil:
+		if req.Body != nil {
+			req.Body.Close()
+		}
+		return nil, err
+	case v == nil:
+		return t.next.RoundTrip(req)
+	}
+	var body *countedBody
+	defer func() { body.keep(v) }()
+	resp, err := t.next.RoundTrip(req.WithContext(v.Context(req.Context())))
+	if err == nil {
+		body = t.cache.count(resp)
+	}
+	return resp, err
 }
 
 // answerUntil is answerClient for a request that is cancelled by a channel.

@@ -33,6 +33,7 @@ package engine
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -60,6 +61,7 @@ type Engine struct {
 	local   *local.Tier
 	coord   coord.Coordinator
 	limiter *limit.Limiter
+	visits  *limit.Limiter // has no cap of its own, unless it is limiter
 	filter  *filter.Filter // nil without Config.Filter
 	ahead   *timetable     // nil without Config.Ahead
 	log     *ratelog.Logger
@@ -102,6 +104,7 @@ func New(cfg Config) (*Engine, error) {
 		local:    cfg.Local,
 		coord:    coord.Solo{},
 		limiter:  limit.New(cfg.MaxLoads, cfg.Budget.Gate()),
+		visits:   limit.New(math.MaxInt, cfg.Budget.Gate()),
 		log:      ratelog.New(cfg.Logger.With(slog.String("cache", cfg.Name))),
 		flights:  flightTable{},
 		failures: failureTable{},

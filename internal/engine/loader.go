@@ -167,7 +167,7 @@ func (c *Call) ask(results []Result) (failure error) {
 
 // endLoad reports the end of the load, and gives each flight its result.
 func (c *Call) endLoad(flights []*Flight) job {
-	c.ctx.call.Store(nil)
+	c.ctx.call.CompareAndSwap(c, nil) // unless it has handed over to a visit
 	var fault fault
 	if err := guard(func() error { fault = c.faultOf(c.err); return nil }); err != nil {
 		c.err = errors.New(err.Error()) // such as a nil pointer whose Unwrap panics

@@ -42,6 +42,7 @@ type pass struct {
 	refused      bool
 	admitted     bool
 	place, start bool
+	kept         bool // the place outlasts Release
 
 	waits, borrowers int           // the place is lent out once there are both
 	back             *list.Element // in Gate.returning
@@ -195,7 +196,25 @@ func (s *Slot) Release() {
 	defer l.unlock()
 	s.over = true
 	s.letGo()
-	l.gate.leave(s)
+	if !s.kept {
+		l.gate.leave(s)
+	}
+}
+
+// KeepPlace has Release leave the slot its place, until release is called too.
+func (s *Slot) KeepPlace() (release func()) {
+	l := s.limiter
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s.kept = true
+	return func() {
+		l.mu.Lock()
+		defer l.unlock()
+		s.kept = false
+		if s.over {
+			l.gate.leave(s)
+		}
+	}
 }
 
 func (s *Slot) letGo() {

@@ -35,6 +35,8 @@ type operatorFlags struct {
 
 var cacheName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
 
+var errBadName = usageErrorf("--name must be 1 to 64 letters, digits, dots, dashes or underscores")
+
 // connection is an operator's way to one cache.
 type connection struct {
 	*coord.Link
@@ -46,7 +48,7 @@ type connection struct {
 func (f *operatorFlags) connect(ctx context.Context) (*connection, error) {
 	switch {
 	case !cacheName.MatchString(f.Name):
-		return nil, usageErrorf("--name must be 1 to 64 letters, digits, dots, dashes or underscores")
+		return nil, errBadName
 	case f.Timeout <= 0 || f.Timeout > time.Hour:
 		return nil, usageErrorf("--timeout must be above zero, and at most 1h")
 	}

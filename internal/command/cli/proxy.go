@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,6 +44,8 @@ type proxyCmd struct {
 	Warm                 string        `group:"Caching" env:"HERDLESS_WARM" placeholder:"FILE" help:"Request these URLs or paths, one a line, at the start."`
 
 	OriginConcurrency int           `group:"Origin" env:"HERDLESS_ORIGIN_CONCURRENCY" placeholder:"N" help:"Requests that may wait for the origin at once. Default 256 for cacheable ones, and no cap for others."`
+	FleetConcurrency  int           `group:"Origin" env:"HERDLESS_FLEET_CONCURRENCY" placeholder:"N" help:"Requests at the origin at once, from all proxies with this --store and --name. Default no limit."`
+	FleetRate         rate          `group:"Origin" env:"HERDLESS_FLEET_RATE" placeholder:"RATE" help:"Requests a second from all of them, such as 10, 0.5 or 600/min. Default no limit."`
 	OriginTimeout     time.Duration `group:"Origin" default:"1m" env:"HERDLESS_ORIGIN_TIMEOUT" help:"How long the origin may take to begin its response."`
 	RewriteHost       bool          `group:"Origin" env:"HERDLESS_REWRITE_HOST" help:"Send the origin's own name as Host, not the client's."`
 	TrustForwarded    bool          `group:"Origin" env:"HERDLESS_TRUST_FORWARDED" help:"Pass on Forwarded and X-Forwarded-*, and cache by them. For use behind your own load balancer."`
@@ -72,10 +75,14 @@ func (c *proxyCmd) check() error {
 		return errors.New("--store-timeout must be positive")
 	case c.OriginConcurrency < 0:
 		return errors.New("--origin-concurrency cannot be negative")
+	case c.FleetConcurrency < 0 || c.FleetConcurrency > maxBudget:
+		return errors.New("--fleet-concurrency must be from 0, which is no limit, to 1000000000")
 	case c.Memory < 1<<16:
 		return errors.New("--memory must be at least 64KiB; give it a unit, as in 512MB")
 	case c.MaxBody > min(c.Memory, 1<<30):
 		return errors.New("--max-body can be neither over --memory nor over 1GiB")
+	case c.Name != "" && !cacheName.MatchString(c.Name):
+		return errBadName
 	case c.Listen == "":
 		return errors.New("--listen needs an address, such as 127.0.0.1:8080")
 	}
@@ -167,7 +174,8 @@ func (c *proxyCmd) warmURLs() ([]string, error) {
 	return proxy.ReadURLs(file)
 }
 
-// openCache returns the cache, and the function that closes it and its store.
+// openCache returns the cache, and the function that closes it, its budget and
+// its store.
 func (c *proxyCmd) openCache(logger *slog.Logger) (*httpcache.Cache, func(), error) {
 	cfg := httpcache.Config{
 		Name: c.Name, StoreTimeout: c.StoreTimeout, MaxMemory: int64(c.Memory), MaxBodySize: int64(c.MaxBody),
@@ -189,15 +197,29 @@ func (c *proxyCmd) openCache(logger *slog.Logger) (*httpcache.Cache, func(), err
 		}
 		cfg.Store, closeStore = s, s.Close
 	}
+	closeBudget := func(context.Context) error { return nil }
+	if c.FleetConcurrency > 0 || c.FleetRate > 0 {
+		budget, err := herdless.NewBudget(herdless.BudgetConfig{
+			Name: cmp.Or(c.Name, "http"), Store: cfg.Store, Loads: c.FleetConcurrency, Rate: float64(c.FleetRate),
+		})
+		if err != nil {
+			return nil, nil, exitError{exitUsage, errors.Join(err, closeStore())}
+		}
+		cfg.Budget, closeBudget = budget, budget.Close
+	}
 	cache, err := httpcache.New(cfg)
 	if err != nil {
-		return nil, nil, exitError{exitUsage, errors.Join(err, closeStore())}
+		return nil, nil, exitError{exitUsage, errors.Join(err, closeBudget(context.Background()), closeStore())}
 	}
 	return cache, func() {
 		// No client is left, so this waits only for refreshes.
 		ctx, cancel := context.WithTimeout(context.Background(), min(c.ShutdownTimeout, 2*time.Second))
 		defer cancel()
-		if err := errors.Join(cache.Close(ctx), closeStore()); err != nil {
+		err := cache.Close(ctx)
+		// The budget has time of its own, or the fleet would wait for its part to lapse.
+		ctx, cancel = context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		if err := errors.Join(err, closeBudget(ctx), closeStore()); err != nil {
 			logger.Warn("closing the cache", "error", err)
 		}
 	}, nil

@@ -1,8 +1,9 @@
 package cli
 
-// Sizes and durations, as people type them.
+// Sizes, durations and rates, as people type them.
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"reflect"
@@ -94,6 +95,43 @@ func durationOf(term []string) (time.Duration, bool) {
 	n, err := strconv.ParseFloat(number, 64)
 	nanoseconds := math.Round(n * float64(unit))
 	return time.Duration(nanoseconds), err == nil && nanoseconds < math.MaxInt64
+}
+
+// maxBudget is the most that herdless.BudgetConfig takes for either limit.
+const maxBudget = 1_000_000_000
+
+// rate is a flag such as 10, 0.5 or 600/min, in requests a second.
+type rate float64
+
+var rateForm = regexp.MustCompile(`^(\d*\.?\d+)\s*(?:r|req|reqs|requests?)?\s*(?:(?:/|per\s)\s*([\d.]*)\s*(\pL+)|(?i:[rq]ps))?$`)
+
+func (r *rate) Decode(ctx *kong.DecodeContext) error {
+	token, err := ctx.Scan.PopValue("rate")
+	if err == nil {
+		*r, err = parseRate(token.String())
+	}
+	return err
+}
+
+func parseRate(raw string) (rate, error) {
+	if strings.Contains(raw, ",") {
+		return 0, fmt.Errorf(commaProblem, raw, "1.5 or 1500")
+	}
+	notRate := fmt.Errorf("%q is not a rate such as 10, 0.5, 10/s or 600/min", raw)
+	form := rateForm.FindStringSubmatch(strings.TrimSpace(raw))
+	if form == nil {
+		return 0, notRate
+	}
+	n, _ := strconv.ParseFloat(form[1], 64) // one that overflows is infinite, and out of range
+	span, err := parseDuration(cmp.Or(form[2], "1") + cmp.Or(form[3], "s"))
+	if err != nil || span <= 0 {
+		return 0, notRate
+	}
+	perSecond := n / span.Seconds()
+	if n != 0 && (perSecond < 1/day.Seconds() || perSecond > maxBudget) {
+		return 0, fmt.Errorf("%q is out of range; a rate is from 1/day to 1000000000/s, or 0 for no limit", raw)
+	}
+	return rate(perSecond), nil
 }
 
 // durations makes every time.Duration flag use parseDuration.

@@ -37,6 +37,26 @@ func TestEveryDurationFlagNamesItsMistake(t *testing.T) {
 	}
 }
 
+func TestRatesAreReadOrRefused(t *testing.T) {
+	for text, want := range map[string]rate{
+		"0": 0, "10": 10, ".5": 0.5, "10\r": 10, "10/s": 10, "10r/s": 10, "10 req/sec": 10, "10 RPS": 10, "600/m": 10,
+		"600 per minute": 10, "7200/h": 2, "150/15min": 150.0 / 900, "1/day": 1.0 / 86400, "0/s": 0,
+	} {
+		if got, err := parseRate(text); got != want || err != nil {
+			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
+		}
+	}
+	for cause, texts := range map[string][]string{
+		"not a rate":   {"", "-1", "NaN", "Inf", "ten", "10s", "10/", "10/0s", "10/M", "10/fortnight", "1.2.3", "10%"},
+		"comma":        {"1,000", "0,5"},
+		"out of range": {"1/week", "2000000000"},
+	} {
+		for _, text := range texts {
+			execute(t.Context(), "proxy", "--fleet-rate="+text).want(t, exitUsage, "--fleet-rate", cause)
+		}
+	}
+}
+
 func TestSizesAreReadOrRefused(t *testing.T) {
 	for text, want := range map[string]byteSize{"1.5G": 1.5e9, "64 KiB\r": 64 << 10, "512mb": 512e6, "1Gi": 1 << 30, "4096": 4096} {
 		var got byteSize

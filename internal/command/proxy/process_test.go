@@ -232,6 +232,10 @@ func TestBadFlagsGetOneClearLine(t *testing.T) {
 		origin + "--default-ttl=-1s":            "negative",
 		origin + "--store=redis:/me:hunter2@x":  "--store",
 		origin + "--store-timeout=0s":           "--store-timeout must be positive",
+		origin + "--fleet-concurrency=-1":       "--fleet-concurrency must be from 0",
+		origin + "--fleet-concurrency=2.5":      "--fleet-concurrency",
+		origin + "--fleet-rate=-1":              "not a rate",
+		origin + "--fleet-rate=1 --name=a/b":    "--name must be",
 		origin + "--warm=/no/such/file":         "--warm",
 		origin + "--ignore-query=a*b":           "a*b",
 	} {

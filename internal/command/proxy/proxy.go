@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/engine"
 	"github.com/herdless/herdless/internal/support/ratelog"
 	"github.com/herdless/herdless/internal/web/httpfield"
 )
@@ -67,6 +68,9 @@ func New(cfg Config, cache *httpcache.Cache) *Proxy {
 	}
 	var transport http.RoundTripper = p.transport
 	if cfg.Concurrency > 0 {
+		// With a budget, requests must queue for the cap first. Otherwise they would
+		// wait with the budget's leave, and could then go in a burst.
+		engine.Of(cache).CountVisitsAsLoads()
 		transport = &capped{next: transport, slots: make(chan struct{}, cfg.Concurrency), timeout: cfg.Timeout}
 	}
 	reverse := &httputil.ReverseProxy{
