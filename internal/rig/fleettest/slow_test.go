@@ -139,6 +139,13 @@ func (l slowLink) fleet(t *testing.T, n int, cfg config) []*cache {
 	return caches
 }
 
+// crowdOf returns instances that will start cold together. At full size they go
+// around the relay, which runs in this process and would take their CPU.
+func (l slowLink) crowdOf(t *testing.T, cfg config) []*cache {
+	t.Helper()
+	return backend{url: sized(l.relay.URL(), l.server.URL())}.fleet(t, sized(5, l.crowd), cfg)
+}
+
 // onEach runs do on all caches at once.
 func onEach(t *testing.T, caches []*cache, do func(*cache) error) {
 	t.Helper()
@@ -290,7 +297,7 @@ func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
 	o, keys := taking(5*ms), numbered("k", sized(1_000, 50_000))
 	cfg := crowdConfig(o)
 	cfg.LoadMany = o.loadMany
-	caches := l.fleet(t, sized(5, l.crowd), cfg)
+	caches := l.crowdOf(t, cfg)
 	onEach(t, caches, func(c *cache) error {
 		result, err := c.Warm(t.Context(), slices.Values(keys), herdless.WarmOptions{})
 		equal(t, "keys that failed", result.Failed, 0)
@@ -301,7 +308,7 @@ func wideWarmUpsLoadOnce(t *testing.T, l slowLink) {
 
 func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 	o, keys := taking(20*ms), numbered("k", sized(100, 500))
-	caches := l.fleet(t, sized(5, l.crowd), crowdConfig(o))
+	caches := l.crowdOf(t, crowdConfig(o))
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -331,7 +338,9 @@ func coldHerdsBesideABusyServer(t *testing.T, l slowLink) {
 var distant = testserver.Network{Delay: sized(260*ms, 75*ms)}
 
 func distantServerLoadsOnce(t *testing.T, l slowLink) {
-	l.over(t, distant, func(o *origin, cfg config) error { return herdsLoadOnce(t, o, l.fleet(t, sized(3, 10), cfg), sized(3, 50)) })
+	l.over(t, distant, func(o *origin, cfg config) error {
+		return herdsLoadOnce(t, o, l.fleet(t, sized(3, 10), cfg), sized(3, 50))
+	})
 }
 
 func herdsLoadOnce(t *testing.T, o *origin, caches []*cache, keys int) error {
