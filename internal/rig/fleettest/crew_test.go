@@ -72,7 +72,7 @@ func (c *crew) join(n int) []*process {
 }
 
 // spawn starts a process that ends with its standard input, and so with the test.
-// At full size it has a low priority, as Redis and the relay stand for other
+// At full size it runs only on idle cores, as Redis and the relay stand for other
 // machines: a crowd of members would otherwise stop those for longer than StoreTimeout.
 func (c *crew) spawn() *process {
 	t := c.t
@@ -80,7 +80,7 @@ func (c *crew) spawn() *process {
 	must(t, err)
 	p := &process{cmd: exec.Command(self), account: &Account{ledger: c.origin}}
 	if fullSize {
-		p.cmd = exec.Command(testserver.Binary(t, "nice"), "-n", "19", self)
+		p.cmd = exec.Command(testserver.Binary(t, "chrt"), "--idle", "0", self)
 	}
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), childMember+"=1"), &p.log
 	stdin, err := p.cmd.StdinPipe()
