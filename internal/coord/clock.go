@@ -30,7 +30,7 @@ func (l *Link) Skipped() time.Duration {
 // follow passes the times in a reply to the follower of the store's clock.
 func (l *Link) follow(ctx context.Context, sent time.Time, n int, at func(int) (key string, now time.Time)) {
 	r := clock.Reading{Sent: sent, Received: time.Now()}
-	l.noteTrip(r.Received.Sub(sent))
+	l.noteTrip(r.Received.Sub(sent), r.Received)
 	for i := range n {
 		key, now := at(i)
 		if i == 0 || now.Sub(r.Store).Abs() > clock.Tolerance/4 {
@@ -40,11 +40,12 @@ func (l *Link) follow(ctx context.Context, sent time.Time, n int, at func(int) (
 	}
 }
 
-// noteTrip keeps slowTrip up to date. Quick replies in a row write nothing.
-func (l *Link) noteTrip(trip time.Duration) {
+// noteTrip keeps slowTrip and lag up to date. Quick replies in a row write nothing.
+func (l *Link) noteTrip(trip time.Duration, ended time.Time) {
 	switch {
 	case l.patient && trip > l.Timeout/4:
 		l.slowTrip.Store(int64(min(trip, l.Timeout)))
+		l.lag.Note(trip, ended, graceTrips*trip)
 	case l.slowTrip.Load() != 0:
 		l.slowTrip.Store(0)
 	}

@@ -134,7 +134,7 @@ func (f *Fleet) commitStep(r *Result, marks map[string]store.Token) store.Step {
 	if r.isNote() {
 		// A value errs on the old side. A failure must not, or a slow reply to the
 		// claim would use up its backoff.
-		p.Loaded = p.Loaded.Add(l.trip).Truncate(time.Microsecond)
+		p.Loaded = p.Loaded.Add(l.Trip).Truncate(time.Microsecond)
 		r.Note.Holder = f.Instance
 		p.Body = r.Note.Encode()
 		v.Slot, v.Until = f.slots.Note, p.Loaded.Add(f.storeLife(r.Lifetime)+flight.FailureMemory)

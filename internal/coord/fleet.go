@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/herdless/herdless/internal/coord/patience"
 	"github.com/herdless/herdless/internal/format/payload"
 	"github.com/herdless/herdless/store"
 )
@@ -23,7 +24,9 @@ type Fleet struct {
 	slots payload.Slots
 	// Commits have a lane of their own, so that leases end as fast as they begin.
 	asking, committing lane
-	unsubscribe        func() // set by Subscribe, if the store sends notices
+	ramp               ramp
+	rivals             patience.Pulse // when a claim last lost its race
+	unsubscribe        func()         // set by Subscribe, if the store sends notices
 }
 
 var _ Coordinator = (*Fleet)(nil)

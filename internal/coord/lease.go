@@ -14,9 +14,10 @@ import (
 
 // Claim asks for the lease of one key.
 type Claim struct {
-	Record *Record  // the claim is refused if the key has a newer value than this
-	Orphan bool     // the record's lease is for the taking
-	Tags   []string // that are known before the load
+	Record  *Record  // the claim is refused if the key has a newer value than this
+	Orphan  bool     // the record's lease is for the taking
+	Insists bool     // it must not be put off
+	Tags    []string // that are known before the load
 }
 
 // Lease is the answer to a claim.
@@ -25,45 +26,31 @@ type Lease struct {
 	Lease  flight.Lease // the claimant's if Done, the rival's if Held
 	// Takeover says that the lease replaces one that has lapsed.
 	Takeover bool
+	// PutOff says that the claim was not sent, as one just before it lost its race.
+	PutOff bool
+	Trip   time.Duration // how long the reply took
 
 	record  *Record
 	granted clock.Grant
-	trip    time.Duration // how long the reply to the claim took
-	tags    tagWatch      // shared by the leases of one Acquire
+	tags    tagWatch // shared by the leases of one Acquire
 }
 
 // Acquire implements [Coordinator].
 func (f *Fleet) Acquire(claims []Claim) ([]Lease, error) {
+	leases, ask := make([]Lease, len(claims)), f.askOnRamp
 	if f.asking.enter(len(claims)) {
 		defer f.asking.leave()
+		ask = f.askWide
 	}
-	leases, steps := make([]Lease, len(claims)), make([]store.Step, len(claims))
-	for i, c := range claims {
-		leases[i] = Lease{record: c.Record}
-		steps[i] = store.Step{
-			Op: store.Acquire, Key: c.Record.name, Token: f.newLeaseToken(), Seen: c.Record.Summary.Newest, TTL: f.terms.LeaseTTL,
-		}
-		if c.Orphan || c.Record.overdue {
-			steps[i].Orphan = c.Record.Summary.Lease.Token
-		}
-	}
-	results, trip, err := f.claim(steps)
-	if err != nil {
+	if err := ask(claims, leases); err != nil {
 		return leases, err
 	}
 
 	var known []string
 	granted := false
-	for i, result := range results {
-		l, c := &leases[i], &claims[i]
-		l.Status = result.Status
-		if result.Status == store.Done || result.Status == store.Held {
-			l.Lease = flight.Lease{Token: result.Lease.Token, Deadline: result.Lease.Deadline}
-		}
-		if result.Status == store.Done {
-			l.Lease.Token, l.granted, l.trip = steps[i].Token, f.Clock.Grant(result.Now), trip
-			l.Takeover = c.Record.Summary.Lease.Token != 0 && !c.Orphan
-			known, granted = append(known, c.Tags...), true
+	for i := range leases {
+		if leases[i].Status == store.Done {
+			known, granted = append(known, claims[i].Tags...), true
 		}
 	}
 	if !granted {
@@ -75,6 +62,83 @@ func (f *Fleet) Acquire(claims []Claim) ([]Lease, error) {
 		leases[i].tags = watch
 	}
 	return leases, err
+}
+
+// askOnRamp is ask, when the [ramp] allows.
+func (f *Fleet) askOnRamp(claims []Claim, leases []Lease) (err error) {
+	if len(claims) == 0 {
+		return nil
+	}
+	v := f.ramp.enter(len(claims), anyInsists(claims))
+	switch {
+	case v.err != nil:
+		return v.err
+	case v.putOff:
+		putOff(leases, v.trip)
+		return nil
+	}
+	defer func() { f.ramp.leave(leases, err) }()
+	return f.ask(claims, leases)
+}
+
+// askWide is ask for a wide batch. Instances that warm the same keys make the same
+// batches at the same time, so the first claim goes alone. If it loses its race the
+// others are put off, and the next read shows who has them. A lone batch that knows
+// of no rival is spared that round trip.
+func (f *Fleet) askWide(claims []Claim, leases []Lease) error {
+	if anyInsists(claims) || len(f.asking) == 1 && time.Since(f.rivals.Heard()) > f.terms.LeaseTTL {
+		return f.ask(claims, leases)
+	}
+	if err := f.ask(claims[:1], leases[:1]); err != nil {
+		return err
+	}
+	if lostRace(leases[0]) {
+		putOff(leases[1:], leases[0].Trip)
+		return nil
+	}
+	return f.ask(claims[1:], leases[1:])
+}
+
+func anyInsists(claims []Claim) bool {
+	return slices.ContainsFunc(claims, func(c Claim) bool { return c.Insists })
+}
+
+func putOff(leases []Lease, trip time.Duration) {
+	for i := range leases {
+		leases[i] = Lease{PutOff: true, Trip: trip}
+	}
+}
+
+// ask sends the claims to the store, and puts the answer to each in leases.
+func (f *Fleet) ask(claims []Claim, leases []Lease) error {
+	steps := make([]store.Step, len(claims))
+	for i, c := range claims {
+		steps[i] = store.Step{
+			Op: store.Acquire, Key: c.Record.name, Token: f.newLeaseToken(), Seen: c.Record.Summary.Newest, TTL: f.terms.LeaseTTL,
+		}
+		if c.Orphan || c.Record.overdue {
+			steps[i].Orphan = c.Record.Summary.Lease.Token
+		}
+	}
+	results, trip, err := f.claim(steps)
+	if err != nil {
+		return err
+	}
+	for i, result := range results {
+		l, c := &leases[i], &claims[i]
+		l.Status, l.Trip, l.record = result.Status, trip, c.Record
+		if result.Status == store.Done || result.Status == store.Held {
+			l.Lease = flight.Lease{Token: result.Lease.Token, Deadline: result.Lease.Deadline}
+		}
+		if lostRace(*l) {
+			f.rivals.Beat()
+		}
+		if result.Status == store.Done {
+			l.Lease.Token, l.granted = steps[i].Token, f.Clock.Grant(result.Now)
+			l.Takeover = c.Record.Summary.Lease.Token != 0 && !c.Orphan
+		}
+	}
+	return nil
 }
 
 // claim takes Acquire steps, and says how long the reply took. If the process
@@ -92,6 +156,15 @@ func (f *Fleet) claim(steps []store.Step) ([]store.Result, time.Duration, error)
 	}
 	return results, time.Since(asked), err
 }
+
+// graceTrips is how many slow round trips a lease outlasts its deadline by: the
+// reply to the claim, the renewal, and one for a holder that is slower still.
+const graceTrips = 3
+
+// grace returns how long to leave a lapsed lease to its holder. What holds up this
+// instance's calls, a busy store or a host short of CPU, is likely to hold up the
+// holder's renewals too.
+func (l *Link) grace(now time.Time) time.Duration { return graceTrips * l.lag.At(now) }
 
 // Renew implements [Coordinator]. It tries even while the breaker is open:
 // nobody waits for a renewal, and one that gets through saves a second load.

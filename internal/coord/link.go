@@ -37,7 +37,9 @@ type Link struct {
 	patient  bool // the store measures silence, so Timeout is no deadline
 	window   atomic.Pointer[window]
 	errors   atomic.Uint64
-	slowTrip atomic.Int64 // the time that a patient store's last reply took, or zero if that was quick
+	slowTrip atomic.Int64     // the time that a patient store's last reply took, or zero if that was quick
+	lag      patience.Longest // of those slow replies
+	stalls   patience.Stalls
 
 	ctx      context.Context // ends with Close, and with it the recovery
 	cancel   context.CancelFunc

@@ -155,6 +155,9 @@ func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.R
 		Announced: !s.Announced.IsZero(),
 		Lease:     flight.Lease{Token: s.Lease.Token, Deadline: deadline},
 	}
+	if s.Lease.Token != 0 {
+		r.Summary.Grace = f.grace(reading.Received)
+	}
 	if r.Result != nil {
 		r.history.resultUntil, r.Head = r.Result.Until, q.Copy.Head
 	}

@@ -45,7 +45,7 @@ func (l *Link) bound(ctx context.Context) (context.Context, context.CancelFunc) 
 		return context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, l.MaxWait, errTooSlow)
-	return &patience.Context{Context: ctx, Silence: l.Timeout}, cancel
+	return &patience.Context{Context: ctx, Silence: l.Timeout, Stalls: &l.stalls}, cancel
 }
 
 // window is a timeout that is shared by the calls that begin at about the same
@@ -68,8 +68,11 @@ func (l *Link) timeout() context.Context {
 	if l.patient {
 		overdue := make(chan struct{})
 		ctx, cancel := context.WithDeadlineCause(context.Background(), now.Add(l.MaxWait), errTooSlow)
-		w.Context, w.cancel = &patience.Context{Context: ctx, Silence: l.Timeout, Overdue: overdue}, cancel
-		time.AfterFunc(patience.ProbeAfter(l.Timeout), func() { close(overdue) })
+		w.Context, w.cancel = &patience.Context{Context: ctx, Silence: l.Timeout, Overdue: overdue, Stalls: &l.stalls}, cancel
+		time.AfterFunc(patience.ProbeAfter(l.Timeout), func() {
+			close(overdue)
+			l.stalls.Check(now.Add(patience.ProbeAfter(l.Timeout)), l.Timeout)
+		})
 	} else {
 		w.Context, w.cancel = context.WithDeadlineCause(context.Background(), now.Add(l.Timeout), ErrStalled)
 		time.AfterFunc(l.Timeout/2, func() { w.keptUp.Store(!patience.Late(now.Add(l.Timeout/2), l.Timeout)) })

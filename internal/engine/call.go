@@ -153,7 +153,7 @@ func (c *Call) acquire(flights []*Flight) job {
 	for i, f := range flights {
 		known = append(known, e.knownTags(f))
 		if f.Mode == flight.Leased && known[i].err == nil {
-			claims = append(claims, coord.Claim{Record: f.record, Orphan: f.orphan, Tags: storable(known[i].tags)})
+			claims = append(claims, coord.Claim{Record: f.record, Orphan: f.orphan, Insists: f.Insists(), Tags: storable(known[i].tags)})
 		}
 	}
 	asked := time.Now()
@@ -185,6 +185,8 @@ func (c *Call) answerClaim(f *Flight, l *coord.Lease, asked time.Time, err error
 		f.lease = l
 	}
 	switch {
+	case l.PutOff:
+		ev.Kind, ev.Trip = flight.ClaimPutOff, l.Trip
 	case l.Status == store.Held:
 		ev.Kind = flight.LeaseHeld
 	case l.Status != store.Done && l.Status != 0:

@@ -33,6 +33,7 @@ const (
 	LeaseGranted // or none was needed
 	LeaseHeld    // by Event.Lease
 	LeaseRefused // the record has changed since it was read
+	ClaimPutOff  // the claim was not sent, as another instance seems to be claiming the same keys
 	LeaseLost    // a renewal or the commit found it gone
 	LoadEnded    // Event.Result says how
 	Committed    //
@@ -43,7 +44,7 @@ const (
 var kindNames = [kinds]string{
 	"RecordChanged", "Invalidated", "TagInvalidated", "CallersLeft", "CallersAdopted", "Closing", "TimerFired",
 	"Started", "RecordRead", "StoreFailed", "Gathering", "SlotBusy", "QueueFull", "SlotGranted", "BudgetClosed",
-	"LeaseGranted", "LeaseHeld", "LeaseRefused", "LeaseLost", "LoadEnded", "Committed", "CodeCrashed",
+	"LeaseGranted", "LeaseHeld", "LeaseRefused", "ClaimPutOff", "LeaseLost", "LoadEnded", "Committed", "CodeCrashed",
 }
 
 func (k Kind) String() string { return kindNames[k] }
@@ -51,10 +52,11 @@ func (k Kind) String() string { return kindNames[k] }
 // Event is something that happened to a flight.
 type Event struct {
 	Kind   Kind
-	Record *Record // for RecordRead
-	Lease  Lease   // for LeaseHeld; for StoreFailed, the flight's own if it was granted first
-	Result Ending  // for LoadEnded: Loaded, Failed, Abandoned or Undecided
-	Rounds int     // for CallersAdopted: the other flight's VoidRounds
+	Record *Record       // for RecordRead
+	Lease  Lease         // for LeaseHeld; for StoreFailed, the flight's own if it was granted first
+	Result Ending        // for LoadEnded: Loaded, Failed, Abandoned or Undecided
+	Rounds int           // for CallersAdopted: the other flight's VoidRounds
+	Trip   time.Duration // for ClaimPutOff: how long the store took to say so
 	Facts
 }
 
@@ -92,6 +94,9 @@ type Record struct {
 	Undecided bool        // a load with no caller's values has just found nothing
 	Announced bool        // the key may exist, whatever the filter says
 	Lease     Lease
+	// Grace is how long past its deadline the lease still counts. While the store
+	// is slow, a live holder's renewal may be late by that much.
+	Grace time.Duration
 }
 
 // Value is a result or a note in a record. Its ID is zero if there is none.
@@ -119,7 +124,7 @@ const (
 	Sleep                     // TimerFired, at Action.Until
 	ClaimSlot                 // QueueFull, SlotGranted or BudgetClosed; perhaps Gathering and SlotBusy first
 	StopGathering             // as for ClaimSlot
-	AcquireLease              // LeaseGranted, LeaseHeld, LeaseRefused, StoreFailed
+	AcquireLease              // LeaseGranted, LeaseHeld, LeaseRefused, ClaimPutOff, StoreFailed
 	CallLoader                // LoadEnded
 	SpareLoader               // nothing: cancel its context, if it loads for no other flight
 	CancelLoader              // LoadEnded

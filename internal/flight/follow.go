@@ -15,7 +15,7 @@ func (m *Machine) follow(ev *Event, now time.Duration) Action {
 	m.shared = r.Shared
 	m.rival.observe(r)
 	answered := r.Result.Current && r.Result.ID != m.Replaces
-	held := r.Lease.Deadline.After(r.Now) && !ev.Orphan
+	held := r.leaseLeft() > 0 && !ev.Orphan
 
 	switch {
 	case m.Purpose == ToCheck:
@@ -62,6 +62,9 @@ func (m *Machine) follow(ev *Event, now time.Duration) Action {
 	}
 }
 
+// leaseLeft returns how much longer the record's lease keeps others from claiming it.
+func (r *Record) leaseLeft() time.Duration { return r.Lease.Deadline.Add(r.Grace).Sub(r.Now) }
+
 // waitForHolder sleeps until the next poll, the lease's deadline or the end of
 // MaxWait. A holder that dies leaves its lease to lapse, and the read at that
 // deadline sends every waiter for the lease, of whom one gets it.
@@ -71,7 +74,7 @@ func (m *Machine) waitForHolder(ev *Event, now time.Duration) Action {
 	waited := now - m.rival.since
 	if waited < m.MaxWait {
 		pause := pollPause(ev.Listening, m.LeaseTTL, waited, ev.Chance)
-		return m.wait(now+min(pause, r.Lease.Deadline.Sub(r.Now), m.MaxWait-waited), ev)
+		return m.wait(now+min(pause, r.leaseLeft(), m.MaxWait-waited), ev)
 	}
 
 	var a Action

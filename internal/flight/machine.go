@@ -91,6 +91,10 @@ func (m *Machine) Next(ev *Event, now time.Duration) Action {
 // VoidRounds returns how many leases the flight has waited for in vain.
 func (m *Machine) VoidRounds() int { return m.rival.voidRounds }
 
+// Insists reports whether the flight's claim has to be sent, whatever became of
+// those before it.
+func (m *Machine) Insists() bool { return m.Unprotected || m.rival.putOffs >= maxPutOffs }
+
 // note records what an event means in every state.
 func (m *Machine) note(ev *Event) {
 	switch ev.Kind {
@@ -241,6 +245,9 @@ func (m *Machine) acquiring(ev *Event, now time.Duration) Action {
 			return m.load(Uncached, ev, now)
 		}
 		m.rival.refusedBy(ev.Lease, now)
+		return m.read(ev)
+	case ClaimPutOff:
+		m.rival.putOff(ev.Trip, now)
 		return m.read(ev)
 	case StoreFailed:
 		m.HasLease = ev.Lease.Token != 0

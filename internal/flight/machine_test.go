@@ -10,6 +10,8 @@ import (
 	"github.com/herdless/herdless/store"
 )
 
+const ms = time.Millisecond
+
 var (
 	storeNow = time.Unix(1e9, 0)
 	defaults = Policy{LeaseTTL: 2 * sec, MaxWait: 30 * sec, LoadIfStoreDown: true, LoadIfWaitEnds: true}
@@ -62,6 +64,10 @@ func offered(s *step)   { s.Offered = true }
 func nextLoad(s *step)  { s.NextLoad = true }
 func granted(s *step)   { s.Lease = Lease{Token: 99} }
 
+func trip(s *step) { s.Trip = 10 * ms }
+
+func grace(d time.Duration) change { return func(s *step) { s.Record.Grace = d } }
+
 func at(d time.Duration) change { return func(s *step) { s.at = d } }
 
 // lease gives the record a lease with that long to run.
@@ -110,6 +116,7 @@ func TestMachine(t *testing.T) {
 		loading    = []step{read(), on(SlotGranted), on(LeaseGranted)}
 		committing = []step{read(), on(SlotGranted), on(LeaseGranted), on(LoadEnded)}
 		revoked    = []step{read(held), on(RecordChanged), read(lease(2, 2*sec)), on(RecordChanged)}
+		putOff     = []step{read(), on(SlotGranted), on(ClaimPutOff, trip)}
 		refused    = []step{read(), on(SlotGranted), on(LeaseRefused)}
 	)
 	then := func(first []step, more ...step) []step { return append(first[:len(first):len(first)], more...) }
@@ -218,6 +225,11 @@ func TestMachine(t *testing.T) {
 
 		{"the loser of a lease gives its slot back", plain, then(acquiring, on(LeaseHeld, granted)), "Reading -slot"},
 		{"Unprotected loads although it lost", unprotected, then(acquiring, on(LeaseHeld, granted)), "Loading uncached"},
+		{"a claim that was put off frees its slot, and reads again", plain, putOff, "Reading -slot"},
+		{"it gives its rival a round trip", plain, then(putOff, read()), "Waiting until 10ms"},
+		{"and twice as long the next time", plain, then(putOff, read(at(10*ms)), on(SlotGranted), on(ClaimPutOff, trip, at(10*ms)), read(at(10*ms))), "Waiting until 30ms"},
+		{"a lapsed lease is left to its holder for the grace", plain, one(read(lease(1, -sec), grace(1300*ms))), "Waiting until 300ms"},
+		{"and no longer", plain, one(read(lease(1, -sec), grace(sec))), "Queued leased"},
 		{"one refusal is a race", plain, then(refused, read()), "Queued leased"},
 		{"a second is given time to pass", plain, then(then(refused, refused...), read()), "Waiting until 4ms"},
 		{"a failed claim falls back with the same slot", plain, then(acquiring, on(StoreFailed)), "Loading local"},

@@ -11,6 +11,9 @@ import (
 // own, a flight loads without a lease and keeps nothing.
 const maxVoidRounds, maxRefusals = 2, 6
 
+// A flight's claim is put off at most this many times, and each time for at most this long.
+const maxPutOffs, maxPutOff = 3, time.Second
+
 // rival is what a flight remembers of the leases that stood in its way.
 type rival struct {
 	lease      Lease
@@ -18,7 +21,8 @@ type rival struct {
 	newest     store.Token   // the record's newest value at the last read
 	voidRounds int
 	refusals   int
-	askAgainAt time.Duration // after a refusal
+	putOffs    int
+	askAgainAt time.Duration // after a refusal, or a claim that was put off
 }
 
 // observe counts a lease that was revoked: it is gone before its deadline, and
@@ -52,6 +56,13 @@ func (v *rival) refusedBy(lease Lease, now time.Duration) {
 	if v.refusals > 1 {
 		v.askAgainAt = now + time.Millisecond<<v.refusals
 	}
+}
+
+// putOff gives another instance a round trip to claim the keys that it wants, and
+// twice as long each time that was not enough.
+func (v *rival) putOff(trip, now time.Duration) {
+	v.askAgainAt = now + min(trip<<v.putOffs, maxPutOff)
+	v.putOffs++
 }
 
 func (v *rival) starves() bool { return v.voidRounds >= maxVoidRounds || v.refusals >= maxRefusals }

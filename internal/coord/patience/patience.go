@@ -8,9 +8,9 @@
 package patience
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"runtime"
 	"sync/atomic"
 	"time"
 )
@@ -34,6 +34,8 @@ type Context struct {
 	// Overdue, if not nil, is closed no later than ProbeAfter into each call. It
 	// spares a call that is answered in time a timer of its own.
 	Overdue <-chan struct{}
+	// Stalls, if not nil, is shared by all of a cache's calls.
+	Stalls *Stalls
 }
 
 type contextKey struct{}
@@ -102,7 +104,8 @@ func Wait(ctx context.Context, done <-chan struct{}, call Watched) error {
 		}
 	}
 
-	pause, excused := max(ProbeAfter(limit.Silence), 1), false
+	stalls := cmp.Or(limit.Stalls, new(Stalls))
+	pause := max(ProbeAfter(limit.Silence), 1)
 	due := began.Add(pause)
 	timer := time.NewTimer(time.Until(due))
 	defer timer.Stop()
@@ -114,36 +117,26 @@ func Wait(ctx context.Context, done <-chan struct{}, call Watched) error {
 			return ctx.Err()
 		case <-timer.C:
 		}
-		late, now := Late(due, limit.Silence), time.Now()
-		if heard := call.Heard(); heard.After(began) {
-			began, excused = heard, false
-		}
-		// This process was paused or overrun, so the server may have had no chance.
-		if late && !excused {
-			began, excused = now, true
-		} else if late { // it still is, and the time that it was kept waiting is not the server's
+		late, now := stalls.Check(due, limit.Silence), time.Now()
+		if late { // the time that this process was kept waiting is not the server's
 			began = began.Add(now.Sub(due))
+		}
+		if heard := call.Heard(); heard.After(began) {
+			began = heard
 		}
 		select {
 		case <-done:
 			return nil
 		default:
 		}
-		quiet := now.Sub(began)
-		if quiet >= limit.Silence {
+		quiet, allowed := now.Sub(began), limit.Silence+stalls.allowance(limit.Silence, now)
+		if quiet >= allowed {
 			return ErrSilent
 		}
 		if quiet >= pause {
 			call.Probe(now.Add(-pause))
 		}
-		due = now.Add(min(pause-quiet%pause, limit.Silence-quiet))
+		due = now.Add(min(pause-quiet%pause, allowed-quiet))
 		timer.Reset(time.Until(due))
 	}
-}
-
-// Late reports whether a goroutine that was due to run at that time has had to
-// wait for more than a tenth of the timeout.
-func Late(due time.Time, timeout time.Duration) bool {
-	runtime.Gosched() // a timer jumps the run queue, so go to the back of it
-	return time.Since(due) > timeout/10
 }

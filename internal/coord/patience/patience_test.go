@@ -48,3 +48,23 @@ func TestWaitMeasuresSilence(t *testing.T) {
 		})
 	}
 }
+
+func TestARecentStallLengthensTheLimit(t *testing.T) {
+	for name, tc := range map[string]struct{ stall, ago, took time.Duration }{
+		"a tenth of the limit is no stall":  {20 * ms, 0, 200 * ms},
+		"a stall counts twice":              {30 * ms, 0, 260 * ms},
+		"but at most doubles the limit":     {time.Minute, 0, 400 * ms},
+		"and is forgotten before very long": {time.Minute, time.Second, 200 * ms},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			limit := &patience.Context{Context: t.Context(), Silence: 200 * ms, Stalls: new(patience.Stalls)}
+			limit.Stalls.Check(time.Now().Add(-tc.stall), limit.Silence)
+			time.Sleep(tc.ago)
+			began := time.Now()
+			err := patience.Wait(limit, nil, &server{})
+			if took := time.Since(began); !errors.Is(err, patience.ErrSilent) || took != tc.took {
+				t.Errorf("%s: %v after %v", name, err, took)
+			}
+		})
+	}
+}
