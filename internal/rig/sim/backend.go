@@ -45,6 +45,10 @@ const (
 	noBatchWait             // Config.BatchWait is left out
 	shortBatchWait          // it is next to nothing
 	longBatchWait           // it is several times too long
+	noSharedBudget          // BudgetConfig.Store is left out
+	lateBudget              // Config.Budget is left out, and a loader waits for its turn instead
+	noPause                 // Budget.Pause is not called
+	noReturn                // the store lets no lease of a budget end
 )
 
 // backend is the far end of every wire: the store, and a record of what
@@ -61,6 +65,8 @@ type backend struct {
 	writer *write                // on whose behalf the present call is made
 	marks  map[string]store.Mark // the latest of each record ever touched
 	lost   []store.Token         // leases that the store said were gone; a step back can revive them
+
+	budgetRadios []*budgetRadio
 
 	// revoked has the times at which each record lost a running lease to
 	// anything but a commit, or lost what had been committed.
@@ -107,6 +113,9 @@ func (b *backend) apply(on *instance, w *write, batch store.Batch) []store.Resul
 		results[i] = b.step(batch.From, step)
 		if step.Op == store.Commit && results[i].Status == store.Done {
 			b.noteCommit(on, step)
+		}
+		if key, isEntry := keys.AsEntry(step.Key); isEntry && step.Op == store.Acquire && results[i].Status == store.Done {
+			b.locked(func() { on.grants[key] = append(on.grants[key], moment{len(b.lines), b.now()}) })
 		}
 		if mark := results[i].Mark; mark.ID != 0 || b.marks[step.Key].ID == 0 {
 			b.marks[step.Key] = mark
@@ -220,7 +229,7 @@ func (h *history) noteUpset(on *instance, storeKey, format string, args ...any) 
 func (b *backend) leftovers() (left []string) {
 	b.busy.Lock()
 	defer b.busy.Unlock()
-	for key := range b.marks {
+	for key := range b.mem.records {
 		if !b.mem.read(key).Until().IsZero() {
 			left = append(left, key)
 		}

@@ -23,6 +23,9 @@ func (f *fleet) check() {
 		f.checkVoidLoads(l)
 		f.checkNoBurst(l)
 	}
+	if f.budgeted() {
+		f.checkOriginBudget()
+	}
 	if f.Crowd {
 		f.checkSpread()
 	}
@@ -107,6 +110,11 @@ func (l *load) runsAt(m moment) bool {
 	return m.before(l.end) && m.at < min(l.begin.at+l.on.LoadTimeout, l.on.aborted) && m.before(l.on.crashed)
 }
 
+// readsAt reports whether the loader was in a read of its own cache.
+func (l *load) readsAt(m moment) bool {
+	return slices.ContainsFunc(l.yields, func(y span) bool { return y.begin.before(m) && m.before(y.end) })
+}
+
 // checkCap is P9, for one instance.
 func (f *fleet) checkCap(in *instance) {
 	for _, l := range f.loads {
@@ -123,7 +131,7 @@ func (f *fleet) checkCap(in *instance) {
 			}
 		}
 		for _, m := range starts {
-			if n := f.running(in, m); f.capped() && n > f.MaxLoads {
+			if n := f.running(in, m); f.MaxLoads > 0 && n > f.MaxLoads {
 				f.violate("P9", "%v runs %d loaders at %v", in, n, m)
 			}
 		}
@@ -133,12 +141,11 @@ func (f *fleet) checkCap(in *instance) {
 // running counts the loaders that need a slot at a moment.
 func (f *fleet) running(in *instance, m moment) (n int) {
 	for _, l := range f.loads {
-		reading := slices.ContainsFunc(l.yields, func(y span) bool { return y.begin.before(m) && m.before(y.end) })
 		// A cancelled loader goes on without the slot that it lent, beside the load that is taking that.
 		borrowing := slices.ContainsFunc(l.yields, func(y span) bool {
 			return l.cutShort.at <= y.end.at && y.end.before(m) && m.at <= y.end.at+f.tripTime()
 		})
-		if l.on == in && !m.before(l.begin) && l.runsAt(m) && !reading && !borrowing {
+		if l.on == in && !m.before(l.begin) && l.runsAt(m) && !l.readsAt(m) && !borrowing {
 			n++
 		}
 	}

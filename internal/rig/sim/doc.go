@@ -18,7 +18,7 @@
 // fail, panic, outlive LoadTimeout, read other keys and call Offer. Instances
 // may differ in Version and in Strict, and have a filter whose builds are slow or
 // fail. Errors may be shared, permanent or local, and may ask for a pause. With
-// BatchWait, separate reads share their loads.
+// BatchWait, separate reads share their loads. A fifth of the fleets have a Budget.
 //
 // Store calls are delayed, refused, dropped, applied twice, applied with the reply lost,
 // applied after their timeout, or given up late by a stalled process. Notices
@@ -61,6 +61,10 @@
 //     over LocalTTL. They are fresh no longer than that, and are not written back.
 //     P2 holds unless a write's notice and record were both lost. Without proof of
 //     a loss, a copy that the store lacks is dropped.
+//   - P18: the fleet keeps to a Budget's Loads, Rate and Pause. A load counts unless
+//     its own instance could not reach the store, or the store lost its data
+//     during the load or within LeaseTTL before. No lease is held while waiting,
+//     and no caller waits for long while the budget is idle.
 //   - P19: misses within one BatchWait, or one wait for a slot, share a call of
 //     LoadMany, and wait no longer. It has no caller's values, and its absences
 //     count. GetOrLoad and a loader's reads are not merged.

@@ -175,6 +175,8 @@ type history struct {
 	steps      []clockStep
 	outages    []outage
 	losses     []*loss
+	pauses     []*pause
+	budgetCall time.Duration // the longest that one of a budget's store calls took to succeed
 	linkFree   time.Duration // when the link has sent the packets that it has been given
 	violations []violation
 }

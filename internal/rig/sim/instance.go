@@ -18,6 +18,7 @@ type instance struct {
 	release string // its Config.Version
 	strict  bool
 	cache   *herdless.Cache[string, int]
+	budget  *herdless.Budget // or nil
 	wire    *wire
 	radio   *radio // nil without notices
 	ready   chan struct{}
@@ -31,7 +32,10 @@ type instance struct {
 	troubles []span        // in which the store failed it, or was taken to be down
 	gaps     []span        // from Deaf to Listening
 	builds   []*build
-	replies  map[string][]span // the store's, to calls about each key
+	replies  map[string][]span   // the store's, to calls about each key
+	grants   map[string][]moment // of each key's lease
+
+	budgetTroubles []span // as troubles, for its budget
 
 	exchanges []*exchange   // in the order that they ended
 	firstDown time.Duration // when the cache first said that the store is down
@@ -42,6 +46,7 @@ func (f *fleet) newInstance() *instance {
 	defer close(in.ready)
 	in.wire, in.release = &wire{fleet: f, on: in}, pick(f.dice, f.Releases...)
 	in.strict, in.replies = f.dice.percent(f.Strict), map[string][]span{}
+	in.grants = map[string][]moment{}
 	f.note(in, func(moment) {
 		in.label = string(rune('A' + len(f.instances)))
 		f.instances = append(f.instances, in)
@@ -50,6 +55,7 @@ func (f *fleet) newInstance() *instance {
 	if f.Notices {
 		in.radio = &radio{wire: in.wire}
 	}
+	in.budget = in.newBudget()
 	cache, err := herdless.New(in.config())
 	if err != nil {
 		panic(err)
@@ -113,6 +119,9 @@ func (in *instance) config() herdless.Config[string, int] {
 		cfg.BatchWait = 4 * s.BatchWait
 	default:
 		cfg.BatchWait = s.BatchWait
+	}
+	if in.sabotage != lateBudget {
+		cfg.Budget = in.budget
 	}
 	cfg.Strict = in.strict && in.sabotage != noStrict
 	if in.sabotage != noSharedErrors {
@@ -204,6 +213,9 @@ func (in *instance) close(within time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), within)
 	defer cancel()
 	err := in.cache.Close(ctx)
+	if in.budget != nil {
+		defer in.closeBudget(ctx)
+	}
 	var troubled bool
 	in.note(in, func(m moment) {
 		in.closing.end, troubled = m, len(in.troubles) > 0 || in.crashed != never

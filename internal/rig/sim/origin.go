@@ -41,6 +41,9 @@ func (in *instance) loadOne(ctx context.Context, key string, tags []string) (int
 func (in *instance) load(ctx context.Context, keys, tags []string, many bool) (map[string]int, error) {
 	in.strays.Add(1)
 	defer in.strays.Done()
+	if in.sabotage == lateBudget {
+		time.Sleep(pick(in.dice, 0, 100*ms))
+	}
 	l, versions := in.beginLoad(ctx, keys, tags, many)
 
 	if in.dice.percent(in.NestedLoads) {

@@ -104,6 +104,11 @@ type plan struct {
 	Crowd          bool     // see addCrowd
 	Releases       []string // the values of Config.Version to choose from
 	Strict         int      // the percentage of instances
+
+	BudgetLoads  int
+	BudgetRate   float64
+	BudgetPauses bool
+
 	settings
 	weather
 }
@@ -163,6 +168,12 @@ func planOf(seed uint64) plan {
 	p.Pauses = pick(d, 0, 0, 50)
 	if p.LoadMany && !p.KeepsValues {
 		p.BatchWait = pick(d, 0, 0, 2*ms, 30*ms, 100*ms)
+	}
+	if d.percent(20) {
+		p.BudgetLoads, p.BudgetRate, p.BudgetPauses = pick(d, 1, 1, 2, 3), pick(d, 0, 0, 0, 2.5, 6), d.percent(25)
+		if p.BudgetRate > 0 && d.percent(50) {
+			p.BudgetLoads = 0
+		}
 	}
 	return p
 }
@@ -248,5 +259,7 @@ func (p *plan) leastTrust() time.Duration {
 	return p.trust(p.Notices)
 }
 
-// capped reports whether a load may have to queue for a slot.
-func (p *plan) capped() bool { return p.MaxLoads > 0 }
+// capped reports whether a load may have to queue, for a slot or for the budget.
+func (p *plan) capped() bool { return p.MaxLoads > 0 || p.budgeted() }
+
+func (p *plan) budgeted() bool { return p.BudgetLoads > 0 || p.BudgetRate > 0 }

@@ -76,6 +76,10 @@ func (f *fleet) script(d *dice) (actions []action) {
 		length, writesOnly := pick(d, 20*ms, 100*ms, 300*ms), d.percent(40)
 		return func(*instance) { f.freeze(length, writesOnly) }
 	})
+	mishap(f.BudgetPauses, 1, func(int) func(*instance) {
+		length := pick(d, 100*ms, 800*ms)
+		return func(in *instance) { in.pauseBudget(length) }
+	})
 	if f.Flushes {
 		for range 1 + d.below(2) {
 			actions = append(actions, f.lossScript(d, 0)...)

@@ -11,9 +11,10 @@ import (
 )
 
 var (
-	seedFlag  = flag.Uint64("seed", 0, "run this seed alone or, with -seeds, start at it")
-	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 300)")
-	keepGoing = flag.Bool("all", false, "after a failure, go on and list the seeds that fail, without their histories")
+	seedFlag   = flag.Uint64("seed", 0, "run this seed alone or, with -seeds, start at it")
+	seedsFlag  = flag.Uint64("seeds", 0, "how many seeds to run (default 300)")
+	budgetFlag = flag.Bool("budget", false, "skip the seeds that have no Budget")
+	keepGoing  = flag.Bool("all", false, "after a failure, go on and list the seeds that fail, without their histories")
 )
 
 // simulate runs one seed. A goroutine that is left blocked is a violation.
@@ -38,6 +39,9 @@ func TestFleetKeepsItsPromises(t *testing.T) {
 	}
 	var calls, loads, writes int
 	for seed := first; seed < first+count; seed++ {
+		if p := planOf(seed); *budgetFlag && !p.budgeted() {
+			continue
+		}
 		f := simulate(t, seed, intact)
 		calls, loads, writes = calls+len(f.calls), loads+len(f.loads), writes+len(f.writes)
 		if len(f.violations) == 0 {
@@ -70,7 +74,9 @@ func TestCheckerCatchesABrokenMechanism(t *testing.T) {
 		briefly  = func(p plan) bool { return flushed(p) && p.LocalTTL != 0 }
 		evicting = func(p plan) bool { return rescuing(p) && p.Evictions && p.LocalTTL != 0 }
 		pausing  = func(p plan) bool { return p.Pauses > 0 && p.FailingLoads > 10 }
-		batching = func(p plan) bool { return p.BatchWait >= 30*ms && p.MaxBatch == 0 && p.Latency == 0 }
+		batching = func(p plan) bool { return p.BatchWait >= 30*ms && p.MaxBatch == 0 && p.Latency == 0 && !p.budgeted() }
+		placed   = func(p plan) bool { return p.Store && p.BudgetLoads > 0 && p.BudgetRate == 0 && !p.BudgetPauses }
+		paced    = func(p plan) bool { return p.Store && p.BudgetRate > 0 }
 		unheard  = func(p plan) bool { return flushed(p) && p.LostNotices == 100 && p.Writes >= 15 }
 	)
 	for _, tc := range []struct {
@@ -112,6 +118,12 @@ func TestCheckerCatchesABrokenMechanism(t *testing.T) {
 		{"merging", noBatchWait, "P19", "serves no other read", batching},
 		{"gathering", shortBatchWait, "P19", "within one BatchWait", batching},
 		{"end of gathering", longBatchWait, "budget", "for no load", batching},
+
+		{"the fleet's places", noSharedBudget, "P18", "at once", placed},
+		{"the fleet's rate", noSharedBudget, "P18", "within a second", paced},
+		{"a place before the lease", lateBudget, "P18", "was held", placed},
+		{"return of places", noReturn, "P18", "idle", placed},
+		{"pause", noPause, "P18", "in the pause", func(p plan) bool { return p.BudgetPauses }},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			// Several catches show that it takes no lucky seed.

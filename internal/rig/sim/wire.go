@@ -105,9 +105,7 @@ func carry[R any](ctx context.Context, w *wire, x *exchange, arrive func() (R, [
 
 	var answer R
 	err = w.roundTrip(ctx, x, func() { answer, x.received = arrive() }, func() { arrive() })
-	if err != nil && errors.Is(context.Cause(ctx), patience.ErrSilent) {
-		err = patience.ErrSilent
-	}
+	err = silenceOr(ctx, err)
 	w.locked(func() {
 		x.span, x.err = w.since(began), err
 		w.on.exchanges = append(w.on.exchanges, x)
@@ -117,6 +115,14 @@ func carry[R any](ctx context.Context, w *wire, x *exchange, arrive func() (R, [
 		return reply, err
 	}
 	return answer, nil
+}
+
+// silenceOr returns a call's error as a store that heeds silence reports it.
+func silenceOr(ctx context.Context, err error) error {
+	if err != nil && errors.Is(context.Cause(ctx), patience.ErrSilent) {
+		return patience.ErrSilent
+	}
+	return err
 }
 
 // roundTrip takes a call to the backend, and its reply back. If the caller has
