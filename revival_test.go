@@ -35,3 +35,14 @@ func TestOldFailureThatTheStoresClockRevivesFailsNobody(t *testing.T) {
 		get(t.Context(), c, "k").is(t, "k#2", 0)
 	})
 }
+
+func TestOldValueThatTheStoresClockRevivesIsNotTakenForANewOne(t *testing.T) {
+	withClocks(t, func(t *testing.T, f *clockedFleet) {
+		get(t.Context(), f.join(), "k")
+		time.Sleep(2 * time.Hour)
+
+		stepBack := sync.OnceFunc(func() { f.server.step(-2 * time.Hour) })
+		c := open(t, f.config(interruptedStore{f.view(), stepBack}))
+		get(t.Context(), c, "k").is(t, "k#2", 0)
+	})
+}

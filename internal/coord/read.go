@@ -64,7 +64,8 @@ type Record struct {
 
 type history struct {
 	began       time.Time                    // when its first read was sent
-	first       [store.MaxValues]store.Token // the values then; any other is one that it has waited for
+	lastSent    time.Time                    // and its latest
+	first       [store.MaxValues]store.Token // the values at the first; any other is one that it has waited for
 	resultUntil time.Time                    // when the store forgets the last result that it saw
 	watch       clock.LeaseWatch
 }
@@ -134,16 +135,28 @@ func (c *Copy) fillIn(values []store.Value) []store.Value {
 	return values
 }
 
-// complete fills in all of a record but its view.
-func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.Reading) {
-	if q.Earlier != nil {
-		r.history = q.Earlier.history
-	} else {
-		r.history.began = reading.Sent
-		for i, v := range s.Values[:min(len(s.Values), store.MaxValues)] {
-			r.history.first[i] = v.ID
+// historyOf returns a flight's history with one more read, which found these values.
+func historyOf(earlier *Record, values []store.Value, sent time.Time, steps clock.Steps) history {
+	h, awaited := history{began: sent}, store.Token(0)
+	if earlier != nil {
+		h, awaited = earlier.history, earlier.Summary.Lease.Token
+	}
+	// A step back can bring out a value that had run out. It is new to the flight, and yet old.
+	if earlier == nil || len(steps) > 0 && !steps[len(steps)-1].Noticed.Before(h.lastSent) {
+		h.first = [store.MaxValues]store.Token{}
+		for i, v := range values[:min(len(values), store.MaxValues)] {
+			if v.ID != awaited {
+				h.first[i] = v.ID
+			}
 		}
 	}
+	h.lastSent = sent
+	return h
+}
+
+// complete fills in all of a record but its view.
+func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.Reading) {
+	r.history = historyOf(q.Earlier, s.Values, reading.Sent, f.Clock.Steps())
 	deadline := r.history.watch.Deadline(s.Lease, reading, f.Clock.Steps(), f.terms.LeaseTTL)
 	r.overdue = deadline.Before(s.Lease.Deadline) && !deadline.After(s.Now)
 	r.Holder, r.OwnLease = s.Lease.Holder, s.Lease.Holder == f.Instance
