@@ -266,8 +266,14 @@ func TestTheFleetGetsBackWhatAnInstanceHad(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			must(s, leaving.Close(s.Context()))
 			must(s, leaving.budget.Close(s.Context()))
-			time.Sleep(350*ms + time.Duration(budget.Rate)*110*ms) // a start has to cool
-			equal(s, "held after a Close", has(survivor)+has(dying), 10)
+			// A start has to cool. At any one moment, a lot may be changing hands.
+			most := 0
+			for range 500 + 110*int(budget.Rate) {
+				time.Sleep(ms)
+				synctest.Wait()
+				most = max(most, has(survivor)+has(dying))
+			}
+			equal(s, "held after a Close", most, 10)
 			dying.kill()
 			time.Sleep(2200 * ms)
 			equal(s, "held after a death", has(survivor), 10)
