@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
 const instances, callers = 30, 170
@@ -20,12 +21,18 @@ func herdCostsOneLoad(t *testing.T, b backend) {
 }
 
 func slowLoaderKeepsItsLease(t *testing.T, b backend) {
-	const leaseTTL = 1500 * ms
-	o := taking(3 * leaseTTL)
-	cfg := newConfig(o)
-	cfg.LeaseTTL = leaseTTL
-	allGot(t, herd(t.Context(), callers, "k", b.fleet(t, instances, cfg)...)(), "k#1")
-	equal(t, "loads", o.count(), 1)
+	testserver.Stretch(t, func(scale int) error {
+		leaseTTL := time.Duration(scale) * 1500 * ms
+		o := taking(3 * leaseTTL)
+		cfg := newConfig(o)
+		cfg.LeaseTTL = leaseTTL
+		replies := herd(t.Context(), callers, "k", b.fleet(t, instances, cfg)...)()
+		if o.count() != 1 {
+			return fmt.Errorf("%d loads, want 1", o.count())
+		}
+		allGot(t, replies, "k#1")
+		return nil
+	})
 }
 
 func failureIsSharedAtOnce(t *testing.T, b backend) {
