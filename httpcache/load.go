@@ -44,16 +44,17 @@ func (l loader) Load(ctx context.Context, results []engine.Result) error {
 	}
 	result.Entry, result.Lifetime = local.NewEntry(key, r), r.cacheLifetime(l.cache.policy.keep)
 	if r.kind == failure {
-		result.Err = r.failure()
+		pause := flight.AskedPause(r.lifetime)
+		result.Err = herdless.RetryAfter(r.failure(), pause)
 		r.age, r.failures = 0, result.FailuresBefore+1
-		r.lifetime = flight.ReplyBackoff(r.failures)
+		r.lifetime = max(flight.ReplyBackoff(r.failures), pause)
 	}
 	return nil
 }
 
-// load returns what to hold for a key. It returns an error if it has run out of
-// time, or if the previous response can stand in, which the engine then serves
-// while it backs off.
+// load returns what to hold for a key; the lifetime of a failure is the pause that
+// the origin asked for. It returns an error if it has run out of time, or if the
+// previous response can stand in, which the engine then serves while it backs off.
 func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 	x, ok := ctx.Value(exchangeKey{}).(*exchange)
 	if !ok {
@@ -82,12 +83,17 @@ func (c *Cache) load(ctx context.Context, key string) (*response, error) {
 		c.log.Log(slog.LevelWarn, "herdless: the wrapped transport failed, and a stored response stands in", slog.Any("error", f.err))
 		return nil, engine.CallerError{Err: f.err}
 	}
+	request := x.snapshot().fields
+	pause := x.policy().askedPause(request, f)
 	if serverError(f.StatusCode) && l.standsIn(f.unreachable()) {
-		return nil, fmt.Errorf("the origin answered %d", f.StatusCode)
+		// Once the previous response may no longer stand in, clients need the origin's own.
+		return nil, herdless.RetryAfter(fmt.Errorf("the origin answered %d", f.StatusCode), min(pause, l.standsInFor(false)))
 	}
 
-	request := x.snapshot().fields
 	r := x.policy().decide(request, f)
+	if r.kind == failure {
+		r.lifetime = pause
+	}
 	if l.unwanted() {
 		r.uncached = r.kind == reusable
 		if r.kind == validatable {
@@ -170,16 +176,19 @@ func (l load) own(f *fetched, stream *spool.Spool, stored bool) *answer {
 
 // standsIn reports whether the previous response may be served in place of a
 // failure.
-func (l load) standsIn(unreachable bool) bool {
+func (l load) standsIn(unreachable bool) bool { return l.standsInFor(unreachable) > 0 }
+
+// standsInFor returns for how much longer it may.
+func (l load) standsInFor(unreachable bool) time.Duration {
 	r := l.previous.Value
 	if !l.hasPrevious || r.kind != reusable {
-		return false
+		return 0
 	}
 	window := r.whileDown
 	if !unreachable {
 		window = min(window, max(r.whileFailing, l.x.wants.StaleIfError.Value))
 	}
-	return r.age+l.previous.Age < r.lifetime+max(window, r.whileRefreshing)
+	return r.lifetime + max(window, r.whileRefreshing) - (r.age + l.previous.Age)
 }
 
 func (l load) unreachable(ctx context.Context, err error) (*response, error) {

@@ -83,6 +83,19 @@ func (p policy) marker(request http.Header) *response {
 	return &response{kind: unshared, credentialed: personal, authorized: personal && authorized(request)}
 }
 
+// askedPause returns how long the origin wants the URL left alone. A 429 is about
+// one client, and so may be any answer to a request with credentials.
+func (p policy) askedPause(request http.Header, f *fetched) time.Duration {
+	if f.StatusCode != http.StatusServiceUnavailable || f.unkeyed || p.credentialed(request) {
+		return 0
+	}
+	date, ok := httpfield.Date(f.Header["Date"], f.received)
+	if !ok {
+		date = f.latest()
+	}
+	return httpfield.RetryAfter(f.Header["Retry-After"], date)
+}
+
 // credentialed reports whether a shared cache must expect a personal answer.
 func (p policy) credentialed(request http.Header) bool {
 	return !p.private && hasCredential(request, nil)

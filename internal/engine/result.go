@@ -61,7 +61,8 @@ func (e *Engine) describeValue(r *Result, times flight.Times, values *local.Valu
 // describeReply does the same for the reply to a load that failed.
 func (e *Engine) describeReply(r *Result, times flight.Times) {
 	r.failures = r.FailuresBefore + 1
-	r.Lifetime = payload.Lifetime{TTL: flight.ReplyBackoff(r.failures), Retain: flight.FailureMemory}
+	pause := max(flight.ReplyBackoff(r.failures), flight.AskedPause(pauseOf(r.Err)))
+	r.Lifetime = payload.Lifetime{TTL: pause, Retain: flight.FailureMemory}
 	e.describeEntry(r, times, r.failures)
 }
 

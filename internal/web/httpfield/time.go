@@ -42,6 +42,20 @@ func afterWeekday(date string) string {
 	return rest
 }
 
+// RetryAfter parses a Retry-After field of a response with that date. An invalid
+// one, or one in the past, is zero.
+func RetryAfter(lines []string, date time.Time) time.Duration {
+	if until, ok := Date(lines, date); ok {
+		return max(until.Sub(date), 0)
+	}
+	if len(lines) == 1 {
+		if d, ok := deltaSeconds(trim(lines[0])); ok {
+			return d
+		}
+	}
+	return 0
+}
+
 // Age parses an Age field. Its first member counts; an invalid one is zero
 // (RFC 9111, section 5.1).
 func Age(lines []string) time.Duration {
