@@ -14,14 +14,20 @@ import (
 
 // report is the JSON as a script would read it.
 type report struct {
-	Status string
+	Status  string
+	Budgets []struct {
+		Name, Status                        string
+		Caches                              []string
+		Places, Running, Waiting, Instances int
+		LongestWait                         float64 `json:"longest_wait_seconds"`
+	}
 	Caches []struct {
-		Name, Status string
-		Findings     []struct{ Status, Code, Key, Detail string }
-		Recent       struct{ Reads, Loads, Prevented int }
-		Seconds      float64 `json:"recent_seconds"`
-		Total        struct{ Reads int }
-		Flights      []struct {
+		Name, Status, Budget string
+		Findings             []struct{ Status, Code, Key, Detail string }
+		Recent               struct{ Reads, Loads, Prevented int }
+		Seconds              float64 `json:"recent_seconds"`
+		Total                struct{ Reads int }
+		Flights              []struct {
 			Key, Phase, Holder string
 			Waiters            int
 			Age                float64 `json:"age_seconds"`

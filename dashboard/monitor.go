@@ -86,10 +86,10 @@ func (m *monitor) report(ctx context.Context) (*report, error) {
 	}
 
 	m.read()
-	r := &report{Time: m.readAt.UTC(), Caches: []cacheReport{}}
+	r := &report{Time: m.readAt.UTC(), Caches: []cacheReport{}, Budgets: []*budgetReport{}}
 	for _, w := range m.watches {
 		w.scanHotKeys()
-		c := w.report()
+		c := w.report(r.budgetOf(w))
 		r.Status, r.Caches = max(r.Status, c.Status), append(r.Caches, c)
 	}
 	m.latest = r

@@ -10,9 +10,10 @@ import (
 )
 
 type report struct {
-	Time   time.Time     `json:"time"`
-	Status status        `json:"status"` // the worst of the caches'
-	Caches []cacheReport `json:"caches"`
+	Time    time.Time       `json:"time"`
+	Status  status          `json:"status"` // the worst of the caches'
+	Caches  []cacheReport   `json:"caches"`
+	Budgets []*budgetReport `json:"budgets"`
 }
 
 type cacheReport struct {
@@ -28,6 +29,9 @@ type cacheReport struct {
 	ActiveFlights int `json:"active_flights"`
 	Waiters       int `json:"waiters"`
 	Queued        int `json:"queued_keys"`
+
+	Budget string `json:"budget,omitempty"` // the name of budget
+	budget *budgetReport
 
 	Store   *storeHealth `json:"store"`    // nil without a store
 	Flights []flight     `json:"flights"`  // the oldest first
@@ -139,7 +143,7 @@ func pointBetween(a, b reading) point {
 	}
 }
 
-func (w *watch) report() cacheReport {
+func (w *watch) report(budget *budgetReport) cacheReport {
 	then, now := w.readings[0], w.readings[len(w.readings)-1]
 	c := cacheReport{
 		Name:   w.name,
@@ -147,6 +151,9 @@ func (w *watch) report() cacheReport {
 		Total:   countsBetween(herdless.Stats{}, now.Stats),
 		Entries: now.Entries, ActiveFlights: now.ActiveFlights, Waiters: now.Waiters, Queued: now.Queued,
 		Flights: []flight{}, HotKeys: w.hotKeys, History: slices.Clone(w.history),
+	}
+	if budget != nil {
+		c.Budget, c.budget = budget.Name, budget
 	}
 	if now.HasStore {
 		c.Store = &storeHealth{Down: now.StoreDown, Listening: now.Listening, Deaf: w.listened && !now.Listening, Unsent: now.Unsent}

@@ -49,7 +49,7 @@ func stuckAfter(loads herdless.Histogram) time.Duration {
 // diagnose returns at least one finding, the worst first. Among equals, causes
 // come before their effects.
 func diagnose(c *cacheReport) []finding {
-	found := slices.Concat(diagnoseFlights(c), diagnoseStore(c), diagnoseLoads(c))
+	found := slices.Concat(diagnoseFlights(c), diagnoseStore(c), diagnoseBudget(c), diagnoseLoads(c))
 	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(b.Status, a.Status) })
 
 	n := c.Recent
@@ -79,13 +79,22 @@ func diagnoseFlights(c *cacheReport) (found []finding) {
 	if len(stuck) > 0 {
 		found = append(found, diagnoseStuck(stuck))
 	}
-	if slices.ContainsFunc(c.Flights, func(f flight) bool {
-		return f.Phase == herdless.PhaseQueued && f.Cause == herdless.CauseMiss && f.Age >= 0.1
-	}) {
+	// Loads that wait for the budget hold slots, so then the budget is the cause.
+	if c.callersQueue() && (c.budget == nil || c.budget.Waiting == 0) {
 		found = append(found, finding{Status: warning, Code: "queueing", Title: "Callers are queueing for the origin",
 			Detail: fmt.Sprintf("All MaxLoads slots are taken, with %s in the queue.", plural(c.Queued, "key"))})
 	}
 	return found
+}
+
+// noticeableWait is in seconds.
+const noticeableWait = 0.1
+
+// callersQueue leaves out those that only wait for a batch to gather.
+func (c *cacheReport) callersQueue() bool {
+	return c.Queued > 0 && slices.ContainsFunc(c.Flights, func(f flight) bool {
+		return f.Phase == herdless.PhaseQueued && f.Cause == herdless.CauseMiss && f.Age >= noticeableWait
+	})
 }
 
 // diagnoseStuck names the flight that holds up the most callers.
@@ -176,8 +185,12 @@ func diagnoseLoads(c *cacheReport) (found []finding) {
 		add(s, "load_errors", "Loads are failing", detail)
 	}
 	if n.Overloads > 0 {
+		limit := "MaxLoads"
+		if c.budget != nil {
+			limit += " or budget " + c.Budget
+		}
 		add(critical, "overloaded", "Loads are being refused", fmt.Sprintf(
-			"%s got no slot under MaxLoads %s.", plural(n.Overloads, "flight"), c.lately()))
+			"%s found no room under %s %s.", plural(n.Overloads, "flight"), limit, c.lately()))
 	}
 	if n.WaitTimeouts > 0 {
 		add(warning, "wait_timeouts", "Waits are timing out", fmt.Sprintf(

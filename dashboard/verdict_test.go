@@ -107,6 +107,7 @@ func TestAFailingOriginShowsAndThenPasses(t *testing.T) {
 
 func TestVerdicts(t *testing.T) {
 	type stats = herdless.Stats
+	type budget = herdless.BudgetStats
 	ended := func(n uint64) herdless.Histogram { return herdless.Histogram{Count: n} }
 	usually := func(d time.Duration) stats {
 		return stats{LocalHits: 1, LoadTime: herdless.Histogram{Count: 9, Buckets: []herdless.Bucket{{UpTo: d / 2, Count: 1}, {UpTo: d, Count: 8}}}}
@@ -122,23 +123,28 @@ func TestVerdicts(t *testing.T) {
 		flights       []herdless.Flight
 		want          string
 	}{
-		"nothing":                  {want: "ok idle"},
-		"counters that went back":  {before: stats{Overloads: 5}, want: "ok idle"},
-		"a rare failure":           {after: stats{LocalHits: 1, LoadErrors: 1, LoadTime: ended(1000)}, want: "ok protected"},
-		"some failures":            {after: stats{LoadErrors: 10, LoadTime: ended(100)}, want: "warning load_errors"},
-		"mostly failures":          {after: stats{LoadErrors: 60, LoadTime: ended(100)}, want: "critical load_errors"},
-		"overload":                 {after: stats{Overloads: 1, WaitTimeouts: 1}, want: "critical overloaded, warning wait_timeouts"},
-		"void results":             {after: stats{Voided: 20, LoadTime: ended(25)}, want: "warning void"},
-		"a cold cache":             {after: loads(herdless.CauseMiss), want: "warning cold"},
-		"a warm-up":                {after: loads(herdless.CauseWarm), want: "ok protected"},
-		"a stuck refresh":          {flights: flight(herdless.CauseEarly, "loading", 0), want: "warning stuck"},
-		"a stuck warm-up":          {flights: flight(herdless.CauseWarm, "loading", 1), want: "warning stuck"},
-		"a load slower than usual": {after: usually(time.Second), flights: flight(herdless.CauseMiss, "loading", 1), want: "critical stuck, ok protected"},
-		"a load as slow as usual":  {after: usually(10 * time.Second), flights: flight(herdless.CauseMiss, "loading", 1), want: "ok protected"},
-		"a queued caller":          {flights: flight(herdless.CauseMiss, "queued", 1), want: "warning queueing"},
-		"a queued refresh":         {after: stats{LocalHits: 1}, flights: flight(herdless.CauseAhead, "queued", 0), want: "ok protected"},
-		"a store without notices":  {after: stats{HasStore: true, LocalHits: 1}, want: "ok protected"},
-		"notices that stop":        {before: stats{HasStore: true, Listening: true}, after: stats{HasStore: true}, want: "warning notices_lost"},
+		"nothing":                   {want: "ok idle"},
+		"counters that went back":   {before: stats{Overloads: 5}, want: "ok idle"},
+		"a rare failure":            {after: stats{LocalHits: 1, LoadErrors: 1, LoadTime: ended(1000)}, want: "ok protected"},
+		"some failures":             {after: stats{LoadErrors: 10, LoadTime: ended(100)}, want: "warning load_errors"},
+		"mostly failures":           {after: stats{LoadErrors: 60, LoadTime: ended(100)}, want: "critical load_errors"},
+		"overload":                  {after: stats{Overloads: 1, WaitTimeouts: 1}, want: "critical overloaded, warning wait_timeouts"},
+		"void results":              {after: stats{Voided: 20, LoadTime: ended(25)}, want: "warning void"},
+		"a cold cache":              {after: loads(herdless.CauseMiss), want: "warning cold"},
+		"a warm-up":                 {after: loads(herdless.CauseWarm), want: "ok protected"},
+		"a stuck refresh":           {flights: flight(herdless.CauseEarly, "loading", 0), want: "warning stuck"},
+		"a stuck warm-up":           {flights: flight(herdless.CauseWarm, "loading", 1), want: "warning stuck"},
+		"a load slower than usual":  {after: usually(time.Second), flights: flight(herdless.CauseMiss, "loading", 1), want: "critical stuck, ok protected"},
+		"a load as slow as usual":   {after: usually(10 * time.Second), flights: flight(herdless.CauseMiss, "loading", 1), want: "ok protected"},
+		"a batch that gathers":      {after: stats{LocalHits: 1}, flights: flight(herdless.CauseMiss, "queued", 1), want: "ok protected"},
+		"MaxLoads within a budget":  {after: stats{Queued: 1, Budget: &budget{Loads: 9}}, flights: flight(herdless.CauseMiss, "queued", 1), want: "warning queueing"},
+		"a caller behind a budget":  {after: stats{Queued: 1, Budget: &budget{Rate: 0.01, Waiting: 1}}, flights: flight(herdless.CauseMiss, "queued", 1), want: "warning budget_waiting"},
+		"a short wait for a budget": {after: stats{LocalHits: 1, Budget: &budget{Loads: 9, Waiting: 1, LongestWait: time.Millisecond}}, want: "ok protected"},
+		"a budget that is cut off":  {after: stats{Budget: &budget{Loads: 9, CutOff: true, Paused: time.Second}}, want: "warning budget_cut_off, warning budget_paused"},
+		"a queued caller":           {after: stats{Queued: 1}, flights: flight(herdless.CauseMiss, "queued", 1), want: "warning queueing"},
+		"a queued refresh":          {after: stats{LocalHits: 1}, flights: flight(herdless.CauseAhead, "queued", 0), want: "ok protected"},
+		"a store without notices":   {after: stats{HasStore: true, LocalHits: 1}, want: "ok protected"},
+		"notices that stop":         {before: stats{HasStore: true, Listening: true}, after: stats{HasStore: true}, want: "warning notices_lost"},
 		"a store that is down": {
 			before: stats{HasStore: true, Listening: true}, after: stats{HasStore: true, StoreDown: true, StoreErrors: 3, Unsent: 2},
 			want: "critical store_down, warning unsent",

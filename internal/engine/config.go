@@ -131,6 +131,14 @@ func (h Handle) engine() *Engine { return h.e }
 // Of returns the engine of a herdless.Cache.
 func Of(cache interface{ engine() *Engine }) *Engine { return cache.engine() }
 
+// BudgetOf returns the budget of one of the project's caches, and nil for anything else.
+func BudgetOf(cache any) *share.Budget {
+	if c, ok := cache.(interface{ engine() *Engine }); ok && c.engine() != nil {
+		return c.engine().cfg.Budget
+	}
+	return nil
+}
+
 // Options returns those of a call that overrides none.
 func (e *Engine) Options() Options { return e.cfg.Options }
 
