@@ -15,7 +15,7 @@ import (
 )
 
 type demoCmd struct {
-	Scenario  string        `default:"hot-key" help:"What befalls the origin: hot-key, mass-expiry, cold-start, absent-keys, origin-down or store-restart."`
+	Scenario  string        `default:"hot-key" help:"What befalls the origin: hot-key, mass-expiry, cold-start, absent-keys, origin-down, store-restart or overload."`
 	Instances int           `default:"30" help:"Instances in the fleet."`
 	Callers   int           `default:"100" help:"Callers on each instance. Each reads once a second."`
 	LoadTime  time.Duration `default:"50ms" help:"How long a query takes."`
@@ -33,6 +33,7 @@ Examples:
     herdless demo
     herdless demo --scenario origin-down --html demo.html
     herdless demo --scenario store-restart
+    herdless demo --scenario overload
     herdless demo --store redis://localhost:6379`
 }
 

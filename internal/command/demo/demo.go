@@ -133,6 +133,7 @@ func Run(ctx context.Context, o Options, w io.Writer) (*Report, error) {
 func (r *Report) play(ctx context.Context, db *database, m mode, progress io.Writer) (result, error) {
 	s := r.scenario
 	origin := newOrigin(db, r.options.LoadTime, s.outage)
+	origin.thrashes = s.thrashes
 	f := newFleet(r.options, s, m, origin)
 	traffic, stop := context.WithCancelCause(ctx)
 	defer stop(nil)

@@ -105,6 +105,21 @@ func TestAnEmptiedStoreIsRefilledEvenly(t *testing.T) {
 	}
 }
 
+func TestOnlyABudgetRecoversFromOverload(t *testing.T) {
+	r, text := runInBubble(t, Options{Scenario: "overload", Instances: 10, Callers: 100, LoadTime: 50 * time.Millisecond})
+	off, on, end := r.results[0], r.results[1], r.scenario.length-time.Second
+	if answered, due := off.answeredFrom(end); answered > due/10 || off.peak() < 20*poolSize {
+		t.Errorf("the lease alone: %d queries at once, and %d of the last %d reads succeeded", off.peak(), answered, due)
+	}
+	if answered, due := on.answeredFrom(end); answered != due || on.peak() != poolSize || len(on.queries) > products {
+		t.Errorf("with a budget: %d queries, %d at once, and %d of the last %d reads succeeded", len(on.queries), on.peak(), answered, due)
+	}
+	if !strings.Contains(text, "100% ok") {
+		t.Error("the table does not show the recovery")
+	}
+	checkPage(t, r)
+}
+
 func TestOneCallerIsEnough(t *testing.T) {
 	for _, s := range scenarios(time.Second) {
 		r, _ := runInBubble(t, Options{Scenario: s.name, Instances: 1, Callers: 1, LoadTime: time.Millisecond})

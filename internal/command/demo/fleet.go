@@ -37,6 +37,7 @@ type fleet struct {
 
 	aside   *cacheAside // in place of the caches, if the mode does not use Herdless
 	caches  []*herdless.Cache[int64, product]
+	budgets []*herdless.Budget // one for each cache, if the mode has them
 	warming sync.WaitGroup
 }
 
@@ -73,7 +74,7 @@ func (f *fleet) start(ctx context.Context) error {
 		}
 	}
 	for f.aside == nil && len(f.caches) < f.options.Instances {
-		cache, err := herdless.New(f.config)
+		cache, err := f.newInstance()
 		if err != nil {
 			return err
 		}
@@ -92,6 +93,18 @@ func (f *fleet) start(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (f *fleet) newInstance() (*herdless.Cache[int64, product], error) {
+	cfg := f.config
+	if f.mode.budget > 0 {
+		budget, err := herdless.NewBudget(herdless.BudgetConfig{Name: cfg.Name, Store: cfg.Store, Loads: f.mode.budget})
+		if err != nil {
+			return nil, err
+		}
+		cfg.Budget, f.budgets = budget, append(f.budgets, budget)
+	}
+	return herdless.New(cfg)
 }
 
 // fill caches the keys as an earlier fleet would have, with a query that is not counted.
@@ -172,7 +185,7 @@ func (f *fleet) anyInstance(is func(herdless.Stats) bool) bool {
 }
 
 func (f *fleet) storeFailed() bool {
-	return f.anyInstance(func(s herdless.Stats) bool { return s.StoreErrors > 0 })
+	return f.anyInstance(func(s herdless.Stats) bool { return s.StoreErrors > 0 || s.Budget != nil && s.Budget.CutOff })
 }
 
 // deaf reports whether the waiters have to poll.
@@ -188,6 +201,12 @@ func (f *fleet) close() {
 	var closing sync.WaitGroup
 	for _, cache := range f.caches {
 		closing.Go(func() { _ = cache.Close(now) }) // it reports only that
+	}
+	closing.Wait()
+	soon, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	defer cancel()
+	for _, budget := range f.budgets {
+		closing.Go(func() { _ = budget.Close(soon) }) // its leases lapse otherwise
 	}
 	closing.Wait()
 	f.warming.Wait()

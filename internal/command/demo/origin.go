@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -85,6 +86,7 @@ type origin struct {
 	db       *database
 	loadTime time.Duration
 	outage   span
+	thrashes bool
 
 	mu      sync.Mutex // guards the rest
 	left    sync.Cond  // a query has ended
@@ -175,6 +177,19 @@ func (o *origin) arrive() (leave func()) {
 	}
 }
 
+// thrash does a query's work as a database does that is short of memory or fights
+// over locks. All of it slows by the ratio of the open queries to the connections.
+func (o *origin) thrash(work time.Duration) {
+	for work > 0 {
+		o.mu.Lock()
+		slowdown := max(float64(o.open)/poolSize, 1)
+		o.mu.Unlock()
+		began := time.Now()
+		time.Sleep(min(time.Duration(float64(work)*slowdown), o.loadTime))
+		work -= time.Duration(math.Ceil(float64(time.Since(began)) / slowdown))
+	}
+}
+
 // query returns the products that match a condition on the argument ?3.
 func (o *origin) query(ctx context.Context, work time.Duration, condition, argument string) ([]product, error) {
 	leave := o.arrive()
@@ -189,6 +204,10 @@ func (o *origin) query(ctx context.Context, work time.Duration, condition, argum
 	defer conn.Close()
 
 	// Once it has a connection, a query runs to its end.
+	if o.thrashes {
+		o.thrash(work)
+		work = 0
+	}
 	rows, err := conn.QueryContext(context.WithoutCancel(ctx),
 		`WITH work AS MATERIALIZED (SELECT demo_work(?1, ?2))
 		 SELECT id, name FROM work CROSS JOIN products WHERE `+condition, int64(work), o.down(), argument)

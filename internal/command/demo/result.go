@@ -79,3 +79,8 @@ func (r result) count(is func(answer) bool) (n int) {
 func (r result) failed() int { return r.count(func(a answer) bool { return a.failed }) }
 
 func (r result) stale() int { return r.count(func(a answer) bool { return a.stale }) }
+
+// answeredFrom returns how many reads were due from then on, and how many of those succeeded.
+func (r result) answeredFrom(from time.Duration) (answered, due int) {
+	return r.count(func(a answer) bool { return a.due >= from && !a.failed }), r.count(func(a answer) bool { return a.due >= from })
+}

@@ -14,14 +14,15 @@ type config = herdless.Config[int64, product]
 type scenario struct {
 	name, title, story string
 
-	length time.Duration // of a mode
-	quiet  time.Duration // at its start, with no traffic
-	ttl    time.Duration
-	key    func(*rand.Rand) int64 // of the next read
-	keys   int                    // the products that are read, from 0
-	filled bool                   // they are cached when the traffic starts
-	outage span                   // when every query fails
-	modes  []mode                 // from the least protection to the most
+	length   time.Duration // of a mode
+	quiet    time.Duration // at its start, with no traffic
+	ttl      time.Duration
+	key      func(*rand.Rand) int64 // of the next read
+	keys     int                    // the products that are read, from 0
+	filled   bool                   // they are cached when the traffic starts
+	outage   span                   // when every query fails
+	thrashes bool                   // the origin slows down beyond its capacity; see [origin.thrash]
+	modes    []mode                 // from the least protection to the most
 
 	// emptied is when the store loses its data, if it does. Every instance then
 	// starts with a copy of every key, as in a fleet that has been running.
@@ -34,8 +35,9 @@ type mode struct {
 
 	// tune changes a cache that has the store and the lease and nothing else. A
 	// mode without it does not use Herdless; see [cacheAside].
-	tune func(*config, *origin)
-	warm bool // each instance calls Warm as it starts
+	tune   func(*config, *origin)
+	warm   bool // each instance calls Warm as it starts
+	budget int  // the Loads of the fleet's budget, if it has one
 }
 
 var (
@@ -44,7 +46,7 @@ var (
 )
 
 func scenarios(beat time.Duration) []scenario {
-	return []scenario{hotKey(beat), massExpiry(beat), coldStart(beat), absentKeys(beat), originDown(beat), storeRestart(beat)}
+	return []scenario{hotKey(beat), massExpiry(beat), coldStart(beat), absentKeys(beat), originDown(beat), storeRestart(beat), overload(beat)}
 }
 
 // anyOf picks evenly among the first n products.
@@ -137,6 +139,19 @@ func storeRestart(beat time.Duration) scenario {
 		modes: []mode{unprotected, {
 			name: "local copies", about: fmt.Sprintf("served on, and reloaded evenly over a LocalTTL of %v", localTTL),
 			tune: func(c *config, _ *origin) { c.LocalTTL = localTTL },
+		}},
+	}
+}
+
+func overload(beat time.Duration) scenario {
+	return scenario{
+		name: "overload", title: "More than the origin can take",
+		story: fmt.Sprintf("Callers read %s cold keys, and never slow down. With more than %d queries\nat once the origin thrashes: twice as many halve its throughput.",
+			number(products), poolSize),
+		length: 8 * beat, ttl: 20 * beat, keys: products, key: anyOf(products), thrashes: true,
+		modes: []mode{leased, {
+			name: "budget", about: fmt.Sprintf("the lease, and a budget of %d loads at once for the whole fleet", poolSize),
+			tune: leased.tune, budget: poolSize,
 		}},
 	}
 }

@@ -71,6 +71,13 @@ func (r *Report) table() [][]string {
 			rows[i+1] = slices.Insert(rows[i+1], 2, ratio(len(m.queries), m.expiries()))
 		}
 	}
+	if r.scenario.thrashes {
+		rows[0] = append(rows[0], "at the end")
+		for i, m := range r.results {
+			answered, due := m.answeredFrom(r.scenario.length - r.options.beat())
+			rows[i+1] = append(rows[i+1], fmt.Sprintf("%d%% ok", 100*answered/due))
+		}
+	}
 	return rows
 }
 
@@ -82,6 +89,9 @@ func (r *Report) notes() []string {
 	}
 	if r.scenario.keys == 1 {
 		notes = append(notes, "The cold start counts as an expiry. Early refresh brings each one forward.")
+	}
+	if r.scenario.thrashes {
+		notes = append(notes, fmt.Sprintf("At the end is the share of the reads in the last %v that succeeded.", r.options.beat()))
 	}
 	const tolerable = 50 * time.Millisecond
 	for _, m := range r.results {
