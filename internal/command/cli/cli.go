@@ -27,7 +27,7 @@ import (
 type root struct {
 	Demo       demoCmd       `cmd:"" help:"Watch a herd hit a database, with and without protection."`
 	Proxy      proxyCmd      `cmd:"" help:"Cache an HTTP service, with one origin request for the whole fleet."`
-	Leases     leasesCmd     `cmd:"" help:"List the keys that are being loaded, and by whom."`
+	Leases     leasesCmd     `cmd:"" help:"List the keys that are being loaded and the budgets in use, and by whom."`
 	Inspect    inspectCmd    `cmd:"" help:"Show what the store knows about a key."`
 	Invalidate invalidateCmd `cmd:"" help:"Remove keys, tags or a whole cache, on every instance."`
 	Release    releaseCmd    `cmd:"" help:"Free a stuck lease, so that another instance loads the key."`

@@ -103,6 +103,7 @@ func TestOperatorCommandsOnEveryStore(t *testing.T) {
 				"inspect-follows-a-key":          inspectFollowsAKey,
 				"inspect-shows-failures":         inspectShowsFailures,
 				"leases-are-listed":              leasesAreListed,
+				"budgets-are-listed":             budgetsAreListed,
 				"release-frees-a-waiter":         releaseFreesAWaiter,
 				"release-spares-a-later-lease":   releaseSparesALaterLease,
 				"any-bytes-stay-text":            anyBytesStayText,
