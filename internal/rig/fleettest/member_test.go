@@ -169,7 +169,7 @@ type scorer struct {
 func (s *scorer) start(call func(context.Context) error) { s.running.Go(func() { s.score(call) }) }
 
 func (s *scorer) score(call func(context.Context) error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 4*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), sized(4*patience, time.Hour))
 	defer cancel()
 	began := time.Now()
 	err := call(ctx)
