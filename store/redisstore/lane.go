@@ -38,6 +38,7 @@ type lane struct {
 	size     int
 	maxTrips int        // which also bounds the cost of a frozen server
 	idle     chan *call // a lingering goroutine receives from it
+	line     patience.Line
 
 	mu    sync.Mutex // guards the fields below
 	queue []*call    // if not empty, a trip is under way and will look at it
@@ -65,7 +66,7 @@ func (l *lane) do(ctx context.Context, c *call) error {
 	}
 	c.done = signals.Get().(chan struct{})
 	l.start(ctx, c)
-	if err := patience.Wait(ctx, c.done, c); err != nil {
+	if err := l.line.Wait(ctx, c.done, c); err != nil {
 		l.withdraw(c)
 		return err
 	}

@@ -8,7 +8,6 @@
 package patience
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -84,59 +83,4 @@ type Watched interface {
 	// Probe starts a tiny call of the same kind to each of its servers that has
 	// been quiet since then, unless one is under way. It does not block.
 	Probe(quietSince time.Time)
-}
-
-// Wait blocks until done is closed, and then returns nil. It returns an error if
-// ctx ends first, or if the call's servers are silent for ctx's limit.
-func Wait(ctx context.Context, done <-chan struct{}, call Watched) error {
-	limit, began := Of(ctx), time.Now()
-	if limit == nil || limit.Overdue != nil {
-		var overdue <-chan struct{}
-		if limit != nil {
-			overdue = limit.Overdue
-		}
-		select {
-		case <-done:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-overdue:
-		}
-	}
-
-	stalls := cmp.Or(limit.Stalls, new(Stalls))
-	pause := max(ProbeAfter(limit.Silence), 1)
-	due := began.Add(pause)
-	timer := time.NewTimer(time.Until(due))
-	defer timer.Stop()
-	for {
-		select {
-		case <-done:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-timer.C:
-		}
-		late, now := stalls.Check(due, limit.Silence), time.Now()
-		if late { // the time that this process was kept waiting is not the server's
-			began = began.Add(now.Sub(due))
-		}
-		if heard := call.Heard(); heard.After(began) {
-			began = heard
-		}
-		select {
-		case <-done:
-			return nil
-		default:
-		}
-		quiet, allowed := now.Sub(began), limit.Silence+stalls.allowance(limit.Silence, now)
-		if quiet >= allowed {
-			return ErrSilent
-		}
-		if quiet >= pause {
-			call.Probe(now.Add(-pause))
-		}
-		due = now.Add(min(pause-quiet%pause, allowed-quiet))
-		timer.Reset(time.Until(due))
-	}
 }

@@ -3,6 +3,8 @@ package patience_test
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,4 +69,43 @@ func TestARecentStallLengthensTheLimit(t *testing.T) {
 			}
 		})
 	}
+}
+
+// countingServer counts how often it is looked at.
+type countingServer struct {
+	server
+	looks atomic.Int64
+}
+
+func (s *countingServer) Heard() time.Time {
+	s.looks.Add(1)
+	return s.server.Heard()
+}
+
+func TestALineHasOneCallOnWatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const calls, freezes = 1000, 3 * time.Second
+		s := &countingServer{server: server{trip: ms, freezes: time.Now().Add(freezes)}}
+		var line patience.Line
+		var callers sync.WaitGroup
+		wait := func(silence, atLeast, atMost time.Duration) {
+			callers.Go(func() {
+				began := time.Now()
+				err := line.Wait(&patience.Context{Context: t.Context(), Silence: silence}, nil, s)
+				if took := time.Since(began); !errors.Is(err, patience.ErrSilent) || took < atLeast || took > atMost {
+					t.Errorf("with a limit of %v: %v after %v", silence, err, took)
+				}
+			})
+		}
+		wait(time.Minute, time.Minute, time.Minute+freezes) // another cache's call holds up none of these
+		for range calls {
+			wait(200*ms, freezes, freezes+200*ms)
+		}
+		time.Sleep(freezes + 100*ms)
+		wait(200*ms, 200*ms, 200*ms) // a latecomer has its own full limit
+		callers.Wait()
+		if looks := s.looks.Load(); looks > 2*calls {
+			t.Errorf("%d looks for %d calls", looks, calls)
+		}
+	})
 }
