@@ -46,7 +46,7 @@ func (f *fleet) outlivesStore(c *call, a answer, v *version) string {
 	if v.gone == never.at || c.begin.at <= v.gone+f.trust(f.mayListen(c)) || f.mayGoUnchecked(c) {
 		return ""
 	}
-	noticed, proved := f.lastNoticed(c, v), slices.ContainsFunc(f.lossesKnown(c, v), func(l *loss) bool { return l.covers(keys.Entry(v.key)) })
+	noticed, proved := f.lastNoticed(c, v), slices.ContainsFunc(f.lossesKnown(c, v), v.restsOn)
 	switch ends := noticed + f.rescueTime(); {
 	case !proved:
 		return "had gone from the store, with no loss to rescue it"
@@ -56,6 +56,12 @@ func (f *fleet) outlivesStore(c *call, a answer, v *version) string {
 		return "had been rescued only until " + ends.String()
 	}
 	return ""
+}
+
+// restsOn reports whether a loss took a version's record, or that of one of its tags.
+func (v *version) restsOn(l *loss) bool {
+	return l.covers(keys.Entry(v.key)) ||
+		slices.ContainsFunc(slices.Concat(v.tags, v.late), func(tag string) bool { return l.covers(keys.Tag(tag)) })
 }
 
 // lossesKnown returns the losses for which a call's instance can have rescued a version.
