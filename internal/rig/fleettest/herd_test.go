@@ -65,8 +65,9 @@ func refreshesCostOneLoadAndNoWait(t *testing.T, b backend) {
 		"stale-while-revalidate": func(c *config) { c.TTL, c.StaleWhileRevalidate = 20*ms, time.Hour },
 		// Every read in the second half of the TTL draws a refresh.
 		"XFetch": func(c *config) { c.TTL, c.Beta, c.StaleWhileRevalidate = 400*ms, 1e9, time.Hour },
+		// The stale window is for a machine that stalls until the TTL is over.
 		"refresh-ahead": func(c *config) {
-			c.RefreshAhead, c.TTL = &herdless.RefreshAhead[string]{Before: 1800 * ms}, 2*time.Second // no stale window
+			c.RefreshAhead, c.TTL, c.StaleWhileRevalidate = &herdless.RefreshAhead[string]{Before: 500 * ms}, time.Second, time.Hour
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -99,10 +100,17 @@ func refreshesCostOneLoadAndNoWait(t *testing.T, b backend) {
 				equal(t, "loads", o.count(), n)
 				proceed <- struct{}{}
 			}
-			var waits uint64
+			var waits, ahead uint64
 			for _, c := range caches {
-				waits += c.Stats().WaitTime.Count
+				stats := c.Stats()
+				waits += stats.WaitTime.Count
+				for _, n := range stats.LoadCounts {
+					if n.Cause == herdless.CauseAhead {
+						ahead += n.Count
+					}
+				}
 			}
+			equal(t, "some loads were refreshes ahead", ahead > 0, cfg.RefreshAhead != nil)
 			equal(t, "reads that waited, with the very first", waits, 1)
 		})
 	}
