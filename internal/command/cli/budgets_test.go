@@ -58,15 +58,17 @@ func budgetsAreListed(s site) {
 		s.Errorf("a budget is among the keys: %s", o.stdout)
 	}
 
-	close(finish)
-	s.until("the loads have ended", func() bool { return cache.Stats().Entries == 5 })
 	if err := b.Pause(s.Context(), time.Hour); err != nil {
 		s.Fatal(err)
 	}
 	only().want(s.T, exitOK, "Budget db:", "; paused for ")
+	close(finish)
 	if err := b.Close(s.Context()); err != nil {
 		s.Fatal(err)
 	}
+	// The other tests of this store must not find the pause.
+	site{s.T, s.url, budget.Cache, s.store}.command("invalidate", "--all").want(s.T, exitOK)
+	only().want(s.T, exitOK, "No budget")
 }
 
 func TestABudgetsLeasesAreSummedByHolder(t *testing.T) {

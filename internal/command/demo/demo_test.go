@@ -106,7 +106,7 @@ func TestAnEmptiedStoreIsRefilledEvenly(t *testing.T) {
 }
 
 func TestOnlyABudgetRecoversFromOverload(t *testing.T) {
-	r, text := runInBubble(t, Options{Scenario: "overload", Instances: 10, Callers: 100, LoadTime: 50 * time.Millisecond})
+	r, text := runInBubble(t, Options{Scenario: "overload", Instances: 5, Callers: 100, LoadTime: 50 * time.Millisecond})
 	off, on, end := r.results[0], r.results[1], r.scenario.length-time.Second
 	if answered, due := off.answeredFrom(end); answered > due/10 || off.peak() < 20*poolSize {
 		t.Errorf("the lease alone: %d queries at once, and %d of the last %d reads succeeded", off.peak(), answered, due)

@@ -48,12 +48,13 @@ type process struct {
 
 func start(t *testing.T, origin string, args ...string) *process {
 	t.Helper()
-	admin := fmt.Sprint("127.0.0.1:", testserver.FreePort(t))
-	p := &process{admin: "http://" + admin}
+	p := &process{}
 	p.Server = testserver.Start(t, testserver.Spec{
 		Scheme:   "http",
 		ReadyLog: "msg=listening",
 		Command: func(port int, _ string) *exec.Cmd {
+			admin := fmt.Sprint("127.0.0.1:", testserver.FreePort(t)) // anew for each try, as it too may be taken first
+			p.admin = "http://" + admin
 			p.cmd = command(context.Background(), append(args, "--listen", fmt.Sprint("127.0.0.1:", port), "--admin", admin)...)
 			p.cmd.Env = append(p.cmd.Env, "HERDLESS_ORIGIN="+origin)
 			return p.cmd
