@@ -78,6 +78,7 @@ type Flight struct {
 	Holder  string // the instance that it is waiting for, if any
 	Waiters int
 	Age     time.Duration
+	Queued  time.Duration // how much of Age it has spent in PhaseQueued
 }
 
 // Phase is what a flight is doing.
@@ -138,7 +139,8 @@ func flightsOf(running []engine.FlightInfo, front engine.Frontend) []Flight {
 	flights := make([]Flight, len(running))
 	for i, f := range running {
 		flights[i] = Flight{
-			Key: front.Show(f.Key.Typed), Cause: causes[f.Cause], Phase: phaseOf(f.State), Holder: f.Holder, Waiters: f.Waiters, Age: f.Age,
+			Key: front.Show(f.Key.Typed), Cause: causes[f.Cause], Phase: phaseOf(f.State), Holder: f.Holder, Waiters: f.Waiters,
+			Age: f.Age, Queued: f.Queued,
 		}
 	}
 	return flights

@@ -108,7 +108,7 @@ func diagnoseBudget(c *cacheReport) (found []finding) {
 
 func (b *budgetReport) held() string {
 	places := fmt.Sprintf("%s of %s", grouped(b.Places), plural(b.Loads, "place"))
-	starts := fmt.Sprintf("%s of a rate of %s a second", plural(b.Starts, "start"), b.RateText())
+	starts := fmt.Sprintf("%s of the fleet's %s a second", plural(b.Starts, "start"), b.RateText())
 	switch {
 	case b.Rate == 0:
 		return places

@@ -80,3 +80,27 @@ func TestAFullBudgetShowsWhoWaitsAndThenItsPause(t *testing.T) {
 		}
 	})
 }
+
+func TestALoadIsNotStuckForHavingWaitedItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budget := newBudget(t, herdless.BudgetConfig{Loads: 1})
+		cache := newCache(t, herdless.Config[string, int]{Load: hang, Budget: budget})
+		if err := budget.Pause(t.Context(), 10*time.Second); err != nil {
+			t.Fatal(err)
+		}
+		herd(t, cache, "k", 1)
+		time.Sleep(5 * time.Second)
+		if f := cache.Flights(1)[0]; f.Queued != 5*time.Second {
+			t.Errorf("in the queue: %+v", f)
+		}
+		time.Sleep(5 * time.Second)
+		h := dashboard.New(cache)
+		if f := look(t, h).Caches[0].Flights[0]; f.Phase != "loading" || f.Age != 11 || f.Stuck {
+			t.Errorf("a second into its load: %+v", f)
+		}
+		time.Sleep(3 * time.Second)
+		if f := look(t, h).Caches[0].Flights[0]; !f.Stuck {
+			t.Errorf("four seconds into its load: %+v", f)
+		}
+	})
+}

@@ -164,8 +164,8 @@ func (w *watch) report(budget *budgetReport) cacheReport {
 		if f.Holder != "" {
 			shown.Holder = visible(f.Holder)
 		}
-		// A queued key is not stuck itself: it waits for those that are.
-		shown.Stuck = f.Age >= limit && f.Phase != herdless.PhaseQueued
+		// A queued key is not stuck itself: it waits for those that are, or for the budget.
+		shown.Stuck = f.Age-f.Queued >= limit && f.Phase != herdless.PhaseQueued
 		c.Flights = append(c.Flights, shown)
 	}
 	c.Findings = diagnose(&c)

@@ -34,6 +34,12 @@ func (e *Engine) send(f *Flight, ev *event) {
 	if f.State != before || action.Do == flight.ReadStore {
 		f.read = nil
 	}
+	switch {
+	case !before.InQueue() && f.State.InQueue():
+		f.queuedAt = e.eventTime()
+	case before.InQueue() && !f.State.InQueue():
+		f.queued += e.eventTime() - f.queuedAt
+	}
 	e.stats.countAction(action)
 
 	switch action.Do {

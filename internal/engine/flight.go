@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"sync/atomic"
+	"time"
 
 	"github.com/herdless/herdless/internal/coord"
 	"github.com/herdless/herdless/internal/flight"
@@ -20,8 +21,11 @@ type Flight struct {
 	key   local.Key
 	text  string // of the key, if there is a store
 	began flight.Instant
-	batch *batch  // nil for a Set
-	older *Flight // with the same hash
+
+	queuedAt flight.Instant // when it last entered the queue
+	queued   time.Duration  // in its stays there that have ended
+	batch    *batch         // nil for a Set
+	older    *Flight        // with the same hash
 
 	callers
 	progress

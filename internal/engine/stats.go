@@ -156,6 +156,7 @@ type FlightInfo struct {
 	Holder  string // the instance that it is waiting for, if any
 	Waiters int
 	Age     time.Duration
+	Queued  time.Duration
 }
 
 // Flights returns up to n of the running flights, the oldest first.
@@ -167,7 +168,10 @@ func (e *Engine) Flights(n int) []FlightInfo {
 		if f.Purpose == flight.ToWrite {
 			continue
 		}
-		info := FlightInfo{Key: f.key, Cause: f.batch.order.cause, State: f.State, Waiters: f.waiters, Age: now - f.began}
+		info := FlightInfo{Key: f.key, Cause: f.batch.order.cause, State: f.State, Waiters: f.waiters, Age: now - f.began, Queued: f.queued}
+		if f.State.InQueue() {
+			info.Queued += now - f.queuedAt
+		}
 		// A waiter that polls is still waiting.
 		if (f.State == flight.Waiting || f.State == flight.Reading) && f.record != nil && f.record.Holder != "" {
 			info.State, info.Holder = flight.Waiting, f.record.Holder
