@@ -133,7 +133,9 @@ func (g *Gate) passes(s *Slot) bool {
 }
 
 func (g *Gate) enqueue(s *Slot) {
-	s.arrived = time.Now()
+	if s.arrived.IsZero() {
+		s.arrived = time.Now()
+	}
 	g.queue.push(s)
 }
 

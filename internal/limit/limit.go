@@ -80,8 +80,23 @@ func (l *Limiter) Claim(rank Rank, keys int, c Claimant) (_ *Slot, granted bool)
 	}
 	l.queued += keys
 	s.keys, s.claimant = keys, c
-	l.queue.push(s)
+	l.enqueue(s)
 	return s, false
+}
+
+// enqueue queues a slot, and frees one for it if a lower rank has that only to wait
+// at the gate. There it could wait for ever behind the callers of another cache.
+func (l *Limiter) enqueue(s *Slot) {
+	l.queue.push(s)
+	if l.gate == nil || l.free > 0 {
+		return
+	}
+	if lower := l.gate.queue.lastBelow(s.rank, l); lower != nil {
+		l.gate.queue.remove(lower)
+		l.queue.pushFront(lower)
+		lower.held = false
+		l.free++
+	}
 }
 
 // Queued returns how many keys are waiting for a slot.
@@ -125,10 +140,16 @@ func (s *Slot) Refused() bool { return s.refused }
 func (s *Slot) Promote(rank Rank) {
 	s.limiter.mu.Lock()
 	defer s.limiter.unlock()
-	if q := s.queue; q != nil && rank > s.rank {
-		q.remove(s)
-		s.rank = rank
+	q := s.queue
+	if q == nil || rank <= s.rank {
+		return
+	}
+	q.remove(s)
+	s.rank = rank
+	if s.held { // it is at the gate
 		q.push(s)
+	} else {
+		s.limiter.enqueue(s)
 	}
 }
 
@@ -167,7 +188,7 @@ func (s *Slot) Resume(hurry <-chan struct{}) {
 	}
 	resumed := make(chan struct{})
 	s.rank, s.resumed = Nested, resumed
-	l.queue.push(s)
+	l.enqueue(s)
 	l.unlock()
 
 	select {

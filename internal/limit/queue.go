@@ -35,6 +35,11 @@ func (q *queue) push(s *Slot) {
 	q.len++
 }
 
+func (q *queue) pushFront(s *Slot) {
+	s.queue, s.turn = q, q.lines[s.rank].PushFront(s)
+	q.len++
+}
+
 func (q *queue) remove(s *Slot) {
 	q.lines[s.rank].Remove(s.turn)
 	s.queue, s.turn = nil, nil
@@ -46,6 +51,18 @@ func (q *queue) first() *Slot {
 	for rank := ranks; rank > 0; rank-- {
 		if s := q.firstOf(rank - 1); s != nil {
 			return s
+		}
+	}
+	return nil
+}
+
+// lastBelow returns the last of a limiter's slots, if it has one below that rank.
+func (q *queue) lastBelow(rank Rank, l *Limiter) *Slot {
+	for lower := range rank {
+		for turn := q.lines[lower].Back(); turn != nil; turn = turn.Prev() {
+			if s, _ := turn.Value.(*Slot); s.limiter == l {
+				return s
+			}
 		}
 	}
 	return nil
