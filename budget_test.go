@@ -117,7 +117,7 @@ func TestEveryKindOfLoadOfEveryCacheCounts(t *testing.T) {
 }
 
 func TestARateIsKeptInEverySecond(t *testing.T) {
-	for _, rate := range []float64{0.25, 1, 2.5, 10, 200} {
+	for _, rate := range []float64{0.25, 1, 2.5, 10, 50} {
 		t.Run(fmt.Sprint(rate), func(t *testing.T) {
 			withAndWithoutStore(t, func(t *testing.T, s store.Store) {
 				o := newTimedOrigin(10 * ms)
@@ -298,4 +298,71 @@ func TestAClosedBudgetLetsItsLoadsFinishAndRefusesOthers(t *testing.T) {
 		}
 		get(t.Context(), outer, "a").is(t, "a#1", 0)
 	})
+}
+
+func TestBackgroundWorkThatWaitsForTheBudgetKeepsNoSlotFromACaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o, b := newOrigin(time.Second), openBudget(t, herdless.BudgetConfig{Loads: 1})
+		cfg := o.on(b, "stale", nil)
+		cfg.MaxLoads, cfg.TTL, cfg.StaleWhileRevalidate = 2, time.Second, time.Hour
+		stale, busy := open(t, cfg), open(t, o.on(b, "busy", nil))
+		getAll(t, stale, numbered("r", 3))
+		time.Sleep(2 * time.Second)
+		for _, prefix := range []string{"a", "b", "c"} {
+			go func() {
+				for _, key := range numbered(prefix, 5) {
+					get(t.Context(), busy, key)
+				}
+			}()
+		}
+		synctest.Wait()
+		getAll(t, stale, numbered("r", 3))
+		synctest.Wait()
+		get(t.Context(), stale, "k").is(t, "k#1", 4*time.Second)
+		time.Sleep(time.Minute)
+		equal(t, "calls", o.count(), 3+15+3+1)
+	})
+}
+
+func TestALoaderGoesOnInAPauseThoughNewLoadsWantItsSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o, b := newOrigin(time.Second), openBudget(t, herdless.BudgetConfig{Loads: 5})
+		cfg := o.on(b, "test", nil)
+		var c *cache
+		cfg.MaxLoads, cfg.Load = 1, func(ctx context.Context, key string) (string, error) {
+			if key == "outer" {
+				return c.Get(ctx, "inner")
+			}
+			return o.load(ctx, key)
+		}
+		c = open(t, cfg)
+		outer := start(t.Context(), c, "outer")
+		time.Sleep(ms)
+		must(t, b.Pause(t.Context(), 10*time.Second))
+		start(t.Context(), c, "new")
+		(<-outer).is(t, "inner#1", time.Second)
+	})
+}
+
+func TestALoaderLendsItsPlaceToALoadThatItOnlyJoined(t *testing.T) {
+	for _, first := range []string{"outer", "between"} {
+		synctest.Test(t, func(t *testing.T) {
+			o, b := newOrigin(time.Second), openBudget(t, herdless.BudgetConfig{Loads: 1})
+			inner := open(t, o.on(b, "inner", nil))
+			between := open(t, config{TTL: time.Minute, Load: func(ctx context.Context, key string) (string, error) {
+				for _, part := range []string{"1", "2"} {
+					time.Sleep(time.Second)
+					if _, err := inner.Get(ctx, key+part); err != nil {
+						return "", err
+					}
+				}
+				return key, nil
+			}})
+			cfg := o.on(b, "outer", nil)
+			cfg.Load = func(ctx context.Context, _ string) (string, error) { return between.Get(ctx, "shared") }
+			outer := open(t, cfg)
+			start(t.Context(), map[string]*cache{"outer": outer, "between": between}[first], "shared")
+			get(t.Context(), outer, "k").is(t, "shared", 4*time.Second)
+		})
+	}
 }

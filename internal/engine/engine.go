@@ -62,6 +62,7 @@ type Engine struct {
 	coord   coord.Coordinator
 	limiter *limit.Limiter
 	visits  *limit.Limiter // has no cap of its own, unless it is limiter
+	lending lending
 	filter  *filter.Filter // nil without Config.Filter
 	ahead   *timetable     // nil without Config.Ahead
 	log     *ratelog.Logger

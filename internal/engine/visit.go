@@ -18,6 +18,7 @@ import (
 type Visit struct {
 	call    Call    // with no flights
 	request Request // which has borrowed from the loaders that led to it
+	loan    *loan   // nil if there are none
 	release func()
 	ended   sync.Once
 }
@@ -53,7 +54,7 @@ func (e *Engine) Visit(ctx context.Context) (*Visit, error) {
 	v.begin(e, slot, &req.Order, new(loaderContext))
 	v.call.ctx.call.Store(&v.call)
 	if req.outer != nil {
-		req.lend()
+		v.loan = e.lend(req)
 	}
 	var err error
 	if !held {
@@ -137,8 +138,8 @@ func (v *Visit) End() {
 		c.running = false
 		c.engine.mu.Unlock()
 		v.release()
-		if v.request.outer != nil {
-			v.request.takeBack()
+		if v.loan != nil {
+			c.engine.takeBack(&v.request, v.loan)
 		}
 	})
 }

@@ -12,15 +12,14 @@ import (
 
 // awaitAll waits for each read's flight.
 func (e *Engine) awaitAll(req *Request, reads []Read) {
-	lent := false
+	var lent *loan
 	for i := range reads {
 		r := &reads[i]
 		if r.flight == nil {
 			continue
 		}
-		if req.outer != nil && !lent {
-			lent = true
-			req.lend()
+		if req.outer != nil && lent == nil {
+			lent = e.lend(req)
 		}
 		e.await(req, r)
 		if req.parent != nil {
@@ -28,32 +27,9 @@ func (e *Engine) awaitAll(req *Request, reads []Read) {
 		}
 		r.flight, r.leads = nil, false
 	}
-	if lent {
-		req.takeBack()
+	if lent != nil {
+		e.takeBack(req, lent)
 	}
-}
-
-// lend has the loaders that led to a request lend out what its loads may need: a
-// slot of the same cache, and a place in the same budget.
-func (req *Request) lend() {
-	req.outer.slot.BeginWait()
-	if req.lender != nil {
-		req.lender.slot.Borrow()
-	}
-	if req.parent != nil {
-		req.parent.slot.Yield()
-	}
-}
-
-// takeBack waits for the slot before the place, as every load does.
-func (req *Request) takeBack() {
-	if req.lender != nil {
-		req.lender.slot.EndBorrow()
-	}
-	if req.parent != nil {
-		req.parent.slot.Resume(req.ctx.Done())
-	}
-	req.outer.slot.EndWait()
 }
 
 // await waits until the read's flight ends, or has something else that will do.

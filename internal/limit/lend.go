@@ -10,7 +10,7 @@ package limit
 func (s *Slot) BeginWait() { s.count(&s.waits, 1) }
 
 // Borrow notes that a read which the slot's loader has led to waits for a load
-// behind the same gate. Each Borrow is followed by an EndBorrow.
+// that may need this gate. Each Borrow is followed by an EndBorrow.
 func (s *Slot) Borrow() { s.count(&s.borrowers, 1) }
 
 // EndBorrow ends a Borrow.
