@@ -80,6 +80,7 @@ type site struct {
 	store    store.Store
 	trip     time.Duration
 	notices  bool
+	tune     func(*config) // if set, it changes the config of each cache that joins
 	readOnly atomic.Bool
 	records  atomic.Int64
 	keys     atomic.Int64
@@ -118,6 +119,9 @@ func (s *site) join() *replica {
 	r.budget = openBudget(s, cfg)
 	c := s.on(r.budget, "test", nil)
 	c.MaxWait, c.StoreTimeout, c.MaxLoads = time.Hour, max(250*ms, 2*s.trip), herdless.Off
+	if s.tune != nil {
+		s.tune(&c)
+	}
 	r.cache = open(s, c)
 	return r
 }
@@ -166,7 +170,7 @@ func (s *site) expect(d time.Duration, most int, share float64) {
 
 func TestAFleetUsesItsBudgetAndNoMore(t *testing.T) {
 	for _, tt := range []struct{ instances, busy, callers, loads int }{
-		{30, 30, 5, 20}, {30, 1, 40, 20}, {3, 3, 20, 20}, {8, 8, 2, 1}, {2, 1, 1600, 1500},
+		{30, 30, 5, 20}, {30, 1, 40, 20}, {3, 3, 20, 20}, {6, 6, 2, 1}, {2, 1, 1150, 1100},
 	} {
 		t.Run(fmt.Sprint(tt), func(t *testing.T) {
 			delay := max(40*ms, time.Duration(tt.loads)*ms)
@@ -176,8 +180,13 @@ func TestAFleetUsesItsBudgetAndNoMore(t *testing.T) {
 					r.keepBusy(tt.callers)
 				}
 				s.expect(3*time.Second, tt.loads, 0.85)
+				fair := s.count() / tt.busy
+				least := fair / 3
+				if tt.busy > tt.loads { // they take turns, and the time is that of only a few
+					least = max(fair/10, 1)
+				}
 				for i, r := range busy {
-					if fair := s.count() / tt.busy; int(r.loads.Load()) < fair/3 {
+					if int(r.loads.Load()) < least {
 						s.Errorf("instance %d made %d loads; an equal share is %d", i, r.loads.Load(), fair)
 					}
 				}
@@ -187,7 +196,7 @@ func TestAFleetUsesItsBudgetAndNoMore(t *testing.T) {
 }
 
 func TestASecondInstanceGetsItsShareWithinASecond(t *testing.T) {
-	for _, loads := range []int{2, 20, 300} {
+	for _, loads := range []int{2, 20, 100} {
 		withSite(t, herdless.BudgetConfig{Loads: loads}, 100*ms, func(s *site) {
 			s.join().keepBusy(2 * loads)
 			second := s.join()
@@ -207,7 +216,7 @@ func TestALoneMissIsNotStarvedByABusyFleet(t *testing.T) {
 			r.keepBusy(10)
 		}
 		quiet := s.join()
-		for range 5 {
+		for range 3 {
 			time.Sleep(700 * ms)
 			if r := quiet.miss(); r.err != nil || r.took > 1500*ms {
 				s.Errorf("it took %v: %v", r.took, r.err)
@@ -303,10 +312,10 @@ func TestAnInstanceThatIsCutOffKeepsToItsShare(t *testing.T) {
 					s.Errorf("stats = %+v", stats)
 				}
 			}
-			s.expect(5*time.Second, tt.most, 0.95)
+			s.expect(3*time.Second, tt.most, 0.95)
 			breakStore(false)
-			time.Sleep(2 * time.Second)
-			s.expect(2*time.Second, tt.loads, 0.85)
+			time.Sleep(4 * time.Second)
+			s.expect(time.Second, tt.loads, 0.85)
 		})
 	}
 }

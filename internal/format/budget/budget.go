@@ -25,6 +25,9 @@ const (
 	MaxLots = 1024
 	// CensusWindow is counted from 1970, on the store's clock.
 	CensusWindow = 2 * time.Second
+	// Vacant is the token of a lease on a lot, or of a bid, that has been given up.
+	// It counts for nothing, whatever its deadline.
+	Vacant store.Token = 1
 )
 
 // Kind is the part of a record's name that follows the budget's.

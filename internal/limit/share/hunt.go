@@ -27,6 +27,7 @@ type hunt struct {
 	random  uint16              // breaks ties between bids
 	bids    map[int]store.Token // by lot
 	awaited []int               // the lots whose holders should give way
+	overdue time.Time           // if it has bids and no place: when one should have been met
 }
 
 // offer is a lot that this instance does not hold, and the bid for it.
@@ -35,14 +36,18 @@ type offer struct {
 	lot, bid store.Snapshot
 	holder   string      // empty if it is free
 	rival    store.Token // another instance's bid, if there is one
+	taken    bool        // this round asks for it
 }
 
 // openTo reports whether no better bid than this one stands.
 func (o *offer) openTo(bid store.Token) bool { return o.rival == 0 || bid < o.rival }
 
-// chooseView picks the lots with our bids and, if more is wanted, the next few.
+// chooseView picks the lots that have our bids or may be in our name and, if more
+// is wanted, the next few.
 func (s *stock) chooseView(use limit.Use) {
-	s.view = slices.Sorted(maps.Keys(s.bids))
+	s.view = slices.AppendSeq(slices.Collect(maps.Keys(s.bids)), maps.Keys(s.unsure))
+	slices.Sort(s.view)
+	s.view = slices.Compact(s.view)
 	_, staying := s.amounts()
 	if use.Wanted <= staying {
 		return
@@ -54,7 +59,7 @@ func (s *stock) chooseView(use limit.Use) {
 	window += len(s.view)
 	for left := s.lots(); left > 0 && len(s.view) < window; left-- {
 		s.cursor = (s.cursor + 1) % s.lots()
-		if s.held[s.cursor] == nil && s.bids[s.cursor] == 0 {
+		if s.held[s.cursor] == nil && s.bids[s.cursor] == 0 && !s.unsure[s.cursor] {
 			s.view = append(s.view, s.cursor)
 		}
 	}
@@ -79,7 +84,7 @@ func (s *stock) offers(r *round, read []store.Snapshot) []*offer {
 	return offers
 }
 
-// seek takes and bids for what is lacking, and withdraws the other bids.
+// seek takes and bids for what is lacking.
 func (s *stock) seek(r *round, offers []*offer) {
 	_, staying := s.amounts()
 	wasShort := s.short
@@ -96,14 +101,45 @@ func (s *stock) seek(r *round, offers []*offer) {
 	if s.short {
 		bid := budget.Bid{Standing: s.standing(), Urgent: r.use.Urgent, Since: s.since, Random: s.random}
 		taken := s.takeFree(r, offers, &bid, s.aim(r)-staying)
-		s.placeBids(r, offers, &bid, r.use.Wanted-staying-taken)
+		lack := r.use.Wanted - staying - taken
+		if bid.Standing == 0 && !s.overdue.IsZero() && !r.now.Before(s.overdue) {
+			s.bidWithEach(r, offers, bid.Token())
+			bid.Standing, lack = 1, lack-1
+		}
+		s.placeBids(r, offers, &bid, lack)
 		s.fruitful = taken > 0 || len(s.awaited) > 0
 		s.retryAt = s.whenToRetry(r, offers, taken > 0)
 	}
+	switch {
+	case s.kind != budget.Places || staying > 0 || len(s.bids) == 0:
+		s.overdue = time.Time{}
+	case s.overdue.IsZero():
+		s.overdue = r.now.Add(r.terms.turn() + holdingPause)
+	}
+	if s.overdue.After(r.now) {
+		s.retryAt = earlier(s.retryAt, s.overdue)
+	}
+	s.tidy(r, offers)
+}
+
+// tidy ends the bids and the leases that are in our name, and of no use.
+func (s *stock) tidy(r *round, offers []*offer) {
+	declined := false
 	for _, o := range offers {
-		if mine := o.bid.Lease; s.bids[o.n] == 0 && mine.Holder == s.self && mine.Deadline.After(o.bid.Now) {
-			s.withdraw(r, o.n, mine.Token)
+		if s.bids[o.n] == 0 && s.isOurs(o.bid) {
+			s.withdraw(r, o.n, o.bid.Lease.Token)
+			declined = declined || o.holder == "" && !o.taken
 		}
+		switch {
+		case o.taken:
+		case s.isOurs(o.lot):
+			s.change(r, o.n, s.release(o.n, o.lot.Lease.Token), nil)
+		default:
+			delete(s.unsure, o.n)
+		}
+	}
+	if declined { // the other bidders have left that lot to us
+		s.announceFree(r)
 	}
 }
 
@@ -125,14 +161,15 @@ func (s *stock) takeFree(r *round, offers []*offer, bid *budget.Bid, lack int) (
 		l := &lot{n: o.n, size: budget.LotSize(s.total, o.n)}
 		l.token = budget.LotToken(l.size, rand.Uint32())
 		step := s.lease(r, store.Acquire, l)
-		if o.lot.Lease.Holder == s.self {
+		if o.lot.Lease.Holder == s.self || o.lot.Lease.Token == budget.Vacant {
 			step.Orphan = o.lot.Lease.Token
 		}
 		passed := r.use.Passed
-		r.add(step, func(result store.Result) {
+		o.taken = true
+		s.change(r, o.n, step, func(result store.Result) {
 			if result.Status == store.Done {
 				l.since, l.passed, s.held[l.n], s.since = time.Now(), passed, l, time.Time{}
-				s.extend(r, l)
+				s.extend(r, l, result)
 			}
 		})
 		taken += l.size
@@ -159,6 +196,17 @@ func (s *stock) placeBids(r *round, offers []*offer, bid *budget.Bid, lack int) 
 		lack -= budget.LotSize(s.total, o.n)
 		wealth[o.holder]--
 		bid.Standing++
+	}
+}
+
+// bidWithEach bids for one lot of each holder. The one that was asked may be busy
+// with a long load, or dead, while the places of others come free.
+func (s *stock) bidWithEach(r *round, offers []*offer, bid store.Token) {
+	rest := slices.Clone(offers)
+	for o := s.bestTarget(rest, nil, bid); o != nil; o = s.bestTarget(rest, nil, bid) {
+		s.bidFor(r, o, bid, true)
+		s.awaited = append(s.awaited, o.n)
+		rest = slices.DeleteFunc(rest, func(other *offer) bool { return other.holder == o.holder })
 	}
 }
 
@@ -201,7 +249,7 @@ func (s *stock) bestTarget(offers []*offer, wealth map[string]int, bid store.Tok
 }
 
 func (s *stock) isOurs(read store.Snapshot) bool {
-	return read.Lease.Holder == s.self && read.Lease.Deadline.After(read.Now)
+	return read.Lease.Holder == s.self && running(read)
 }
 
 // bidFor places a bid, or keeps it up. Only a Seize sends a notice to the holder.
@@ -223,7 +271,7 @@ func (s *stock) bidFor(r *round, o *offer, token store.Token, promising bool) {
 }
 
 func (s *stock) withdraw(r *round, n int, token store.Token) {
-	r.add(store.Step{Op: store.Renew, Key: s.budget.Bid(s.kind, n), Token: token, TTL: lapse}, nil)
+	r.add(vacate(s.budget.Bid(s.kind, n), token), nil)
 }
 
 // whenToRetry is soon while there may be free lots that have not been seen.

@@ -162,7 +162,7 @@ func (m *member) awaited() (records []string) {
 // glance stands in for notices: it reports whether a lot that is awaited is free.
 func (m *member) glance() bool {
 	read, err := m.link.ReadContext(m.ctx, m.awaited())
-	return err != nil || slices.ContainsFunc(read, func(s store.Snapshot) bool { return !s.Lease.Deadline.After(s.Now) })
+	return err != nil || slices.ContainsFunc(read, func(s store.Snapshot) bool { return !running(s) })
 }
 
 // leaveAfter takes the instance out of the fleet, once its loads have ended.

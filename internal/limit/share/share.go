@@ -14,7 +14,9 @@
 //
 // All of that happens in rounds, each one read and at most one write (round.go). A
 // round is begun by a timer, by a notice or by the gate; no goroutine is kept in
-// between. Only the leases keep the fleet within its budget. Bids, notices and
+// between. If rounds fail, the instance keeps to an equal share (outage.go).
+//
+// Only the leases keep the fleet within its budget. Bids, notices and
 // estimates decide no more than who gets how much, and how soon.
 package share
 

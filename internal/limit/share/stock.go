@@ -23,7 +23,7 @@ const (
 	// For this long after a sign that others need lots, spare ones go back at once.
 	scarceFor = 5 * time.Second
 
-	// lapse ends a lease by a Renew which, unlike a Release, sends no notice.
+	// lapse is the TTL of a lease that is to end at once, with no notice.
 	lapse = time.Microsecond
 )
 
@@ -35,7 +35,10 @@ type stock struct {
 	total   int
 	cooling time.Duration // a lot must stay ours for this long after its last use
 
-	held map[int]*lot
+	ceiling int // the most that it asks for
+
+	held   map[int]*lot
+	unsure map[int]bool // lots that may be in its name, as a step on them got no answer
 	hunt
 
 	peaks       [2]int
@@ -51,6 +54,7 @@ type lot struct {
 	passed  uint64    // the gate's count when it came; it stays until that has risen
 	renewAt time.Time // a third of the way to until
 	until   time.Time // the last moment at which it may be used
+	lapses  time.Time // on the store's clock
 
 	bid     store.Token // another instance's, if there is one
 	leaving bool        // it goes as soon as the loads that are running allow
@@ -74,7 +78,7 @@ func newStock(name budget.Name, kind budget.Kind, self string, q limit.Quota, co
 	if q == limit.Unlimited {
 		return nil
 	}
-	s := &stock{budget: name, kind: kind, self: self, total: q.Limit, cooling: cooling, held: map[int]*lot{}}
+	s := &stock{budget: name, kind: kind, self: self, total: q.Limit, cooling: cooling, held: map[int]*lot{}, unsure: map[int]bool{}}
 	s.cursor, s.random = rand.N(s.lots()), uint16(rand.Uint32())
 	return s
 }
@@ -83,10 +87,19 @@ func (s *stock) lots() int { return budget.Lots(s.total) }
 
 // useIn returns the stock's part of a gate's usage.
 func (s *stock) useIn(u limit.Usage) limit.Use {
+	use := u.Places
 	if s.kind == budget.Starts {
-		return u.Starts
+		use = u.Starts
 	}
-	return u.Places
+	use.Wanted = min(use.Wanted, s.ceiling)
+	return use
+}
+
+func (s *stock) setCeiling(a limit.Allowance) {
+	s.ceiling = a.Places.Limit
+	if s.kind == budget.Starts {
+		s.ceiling = a.Starts.Limit
+	}
 }
 
 // amounts returns how much the instance holds, and how much of that is staying.
@@ -119,6 +132,7 @@ func (s *stock) plan(r *round, read []store.Snapshot) {
 	for i, n := range slices.Sorted(maps.Keys(s.held)) {
 		l := s.held[n]
 		lots[i], l.bid = l, s.rivalIn(read[i])
+		s.checkClock(r, l, read[i].Now)
 		if l.bid != 0 {
 			s.scarceUntil = r.now.Add(scarceFor)
 		}
@@ -134,10 +148,29 @@ func (s *stock) plan(r *round, read []store.Snapshot) {
 	s.seek(r, offers)
 }
 
+// checkClock shortens a lot's time if the store's clock has run ahead of ours: it
+// was set forward, or this machine has slept.
+func (s *stock) checkClock(r *round, l *lot, storeTime time.Time) {
+	if ahead := l.until.Sub(r.now) + s.cooling - l.lapses.Sub(storeTime); ahead > 0 {
+		l.renewAt, l.until = l.renewAt.Add(-ahead), l.until.Add(-ahead)
+	}
+}
+
+// running reports whether a record's lease is.
+func running(read store.Snapshot) bool {
+	return read.Lease.Token != budget.Vacant && read.Lease.Deadline.After(read.Now)
+}
+
+// vacate ends a lease with no notice. Had it only lapsed, a step back of the
+// store's clock would bring it to life again.
+func vacate(record string, token store.Token) store.Step {
+	return store.Step{Op: store.Acquire, Key: record, Token: budget.Vacant, Orphan: token, TTL: lapse}
+}
+
 // rivalIn returns the token of a record's lease, if that is running and is another
 // instance's. One in our own name that we know nothing of came of a lost reply.
 func (s *stock) rivalIn(read store.Snapshot) store.Token {
-	if read.Lease.Holder == s.self || !read.Lease.Deadline.After(read.Now) {
+	if read.Lease.Holder == s.self || !running(read) {
 		return 0
 	}
 	return read.Lease.Token
@@ -159,7 +192,7 @@ func (s *stock) aim(r *round) int {
 		return r.use.Wanted
 	}
 	peak := max(s.peaks[0], s.peaks[1])
-	return peak + peak/4
+	return min(peak+peak/4, s.ceiling)
 }
 
 // chooseLeavers gives a lot to a bidder who has at least two fewer. One who has
@@ -188,15 +221,35 @@ func (s *stock) giveUp(r *round, lots []*lot) {
 		}
 		held -= l.size
 		s.drop(l)
-		step := store.Step{Op: store.Release, Key: s.budget.Lot(s.kind, l.n), Token: l.token}
+		step := s.release(l.n, l.token)
 		if l.bid == 0 {
-			step.Op, step.TTL, unclaimed = store.Renew, lapse, true
+			step, unclaimed = vacate(step.Key, l.token), true
 		}
-		r.add(step, nil)
+		s.change(r, l.n, step, nil)
 	}
 	if unclaimed && s.scarce(r.now) {
-		r.add(store.Step{Op: store.Expire, Key: s.budget.Free(s.kind)}, nil)
+		s.announceFree(r)
 	}
+}
+
+func (s *stock) release(n int, token store.Token) store.Step {
+	return store.Step{Op: store.Release, Key: s.budget.Lot(s.kind, n), Token: token}
+}
+
+func (s *stock) announceFree(r *round) {
+	r.add(store.Step{Op: store.Expire, Key: s.budget.Free(s.kind)}, nil)
+}
+
+// change adds a step that takes a lot, or gives it up. If that gets no answer, the
+// next round looks at the lot.
+func (s *stock) change(r *round, n int, step store.Step, then func(store.Result)) {
+	s.unsure[n] = true
+	r.add(step, func(result store.Result) {
+		delete(s.unsure, n)
+		if then != nil {
+			then(result)
+		}
+	})
 }
 
 func (s *stock) drop(l *lot) {
@@ -212,7 +265,7 @@ func (s *stock) renew(r *round) {
 	for _, l := range s.held {
 		r.add(s.lease(r, store.Renew, l), func(result store.Result) {
 			if result.Status == store.Done {
-				s.extend(r, l)
+				s.extend(r, l, result)
 			} else {
 				s.drop(l)
 			}
@@ -237,9 +290,9 @@ func (s *stock) lease(r *round, op store.Op, l *lot) store.Step {
 }
 
 // extend counts from before the step was sent, which is never too late.
-func (s *stock) extend(r *round, l *lot) {
+func (s *stock) extend(r *round, l *lot, result store.Result) {
 	usable := s.ttl(r.terms) - s.cooling
-	l.renewAt, l.until = r.now.Add(usable/3), r.now.Add(usable)
+	l.renewAt, l.until, l.lapses = r.now.Add(usable/3), r.now.Add(usable), result.Lease.Deadline
 }
 
 // quota returns what the gate may hand out, and when it is to wake the instance.
@@ -248,7 +301,7 @@ func (s *stock) quota(now time.Time) limit.Quota {
 		return limit.Unlimited
 	}
 	held, staying := s.amounts()
-	q := limit.Quota{Limit: staying, WakeIfShort: !s.short}
+	q := limit.Quota{Limit: staying, WakeIfShort: !s.short && staying < s.ceiling}
 	for _, l := range s.held {
 		q.Until = earlier(q.Until, l.until)
 		if l.leaving || s.scarce(now) && held == staying {
@@ -276,14 +329,14 @@ func (s *stock) nextRound(now time.Time, t terms) time.Time {
 // leave gives up all lots and bids. Starts that are cooling lapse when they have.
 func (s *stock) leave(r *round) {
 	for _, l := range s.held {
-		step := store.Step{Op: store.Release, Key: s.budget.Lot(s.kind, l.n), Token: l.token}
+		step := s.release(l.n, l.token)
 		if r.use.Used > 0 {
 			step.Op, step.TTL = store.Renew, s.cooling.Truncate(time.Microsecond)
 		}
 		r.add(step, nil)
 	}
 	if len(s.held) > 0 {
-		r.add(store.Step{Op: store.Expire, Key: s.budget.Free(s.kind)}, nil)
+		s.announceFree(r)
 	}
 	for n, token := range s.bids {
 		s.withdraw(r, n, token)
