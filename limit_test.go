@@ -321,3 +321,24 @@ func TestCallersWhoGiveUpDoNotPutOffAQueuedKeysPoll(t *testing.T) {
 		equal(t, "three seconds later", get(t.Context(), busy, "k").Value, "new")
 	})
 }
+
+func TestLoaderThatHasStoppedWaitingMakesNoCycle(t *testing.T) {
+	withAndWithoutStore(t, func(t *testing.T, s store.Store) {
+		var c *cache
+		cfg := newOrigin(0).config(s)
+		cfg.Load = func(ctx context.Context, key string) (string, error) {
+			if key == "part" {
+				time.Sleep(20 * ms)
+				return c.Get(ctx, "page")
+			}
+			brief, cancel := context.WithTimeout(ctx, 10*ms)
+			defer cancel()
+			_, _ = c.Get(brief, "part") // the page can do without it
+			time.Sleep(20 * ms)
+			return "text", nil
+		}
+		c = open(t, cfg)
+		get(t.Context(), c, "page").is(t, "text", 30*ms)
+		get(t.Context(), c, "part").is(t, "text", 0)
+	})
+}

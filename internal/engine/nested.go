@@ -169,7 +169,7 @@ func (c *Call) stopWaiting(r *Read) {
 // wouldDeadlock reports whether the loader, to read this key, would have to wait
 // for itself. f is the key's open flight, if it has one.
 func (c *Call) wouldDeadlock(key local.Key, f *Flight) bool {
-	for outer := c; outer.runningFlights() != nil; outer = outer.order.parent {
+	for outer := c; outer.runningFlights() != nil; outer = outer.waiter() {
 		if outer.loads(key) {
 			return true
 		}
@@ -181,12 +181,22 @@ func (c *Call) wouldDeadlock(key local.Key, f *Flight) bool {
 // one's read. A merged call of several keys does not count, as it may be any of
 // them that needs the key.
 func (c *Call) ledTo(key local.Key) bool {
-	for ; c.runningFlights() != nil; c = c.order.parent {
+	for ; c.runningFlights() != nil; c = c.waiter() {
 		if (!c.merged || len(c.flights) == 1) && c.loads(key) {
 			return true
 		}
 	}
 	return false
+}
+
+// waiter returns the call whose read began this one, unless that read has gone on
+// without it, as it does with a stale value or at a deadline.
+func (c *Call) waiter() *Call {
+	parent := c.order.parent
+	if parent == nil || !slices.ContainsFunc(c.flights, func(f *Flight) bool { return parent.waits[f] > 0 }) {
+		return nil
+	}
+	return parent
 }
 
 func (c *Call) loads(key local.Key) bool {
