@@ -67,8 +67,11 @@ func (f *fleet) standby(c *call, at time.Duration, window func(*version) time.Du
 		return nil
 	}
 	// A flight learns of another instance's load by its next look, which it does
-	// not take while it queues for a slot.
-	if last.load.on != c.on && (f.capped() || last.loaded+f.lag() >= c.begin.at) {
+	// not take while it queues for a slot, or loads under a lease that it has lost.
+	loading := slices.ContainsFunc(f.versionsOf(last.key), func(v *version) bool {
+		return v.on == c.on && v.load != nil && v.load.begin.at <= last.loaded+f.tripTime() && c.begin.at <= v.load.end.at+f.tripTime()
+	})
+	if last.load.on != c.on && (f.capped() || loading || last.loaded+f.lag() >= c.begin.at) {
 		return nil
 	}
 	return last
