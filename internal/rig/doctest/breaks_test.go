@@ -34,6 +34,9 @@ var backing = map[string]testsIn{
 		root: "TestPausedHolderTouchesNeitherTheNewLeaseNorTheNewValue", fleet: "pausedHolderCannotWrite",
 	},
 	"More keys miss than `MaxLoads`": {root: "TestMaxLoadsCapsTheOriginAndQueuesTheRest TestWaitForASlotNeverEndsInALoad"},
+	"More keys miss than a `Budget` allows": {
+		root: "TestTheWaitForABudgetIsTheWaitForASlot TestAFleetUsesItsBudgetAndNoMore TestARateIsKeptInEverySecond",
+	},
 	"The store freezes or is cut off": {
 		root:  "TestOnlyTheFirstMissesPayForAFrozenStore TestRecoveryIsNoStampede TestFailedChangeActsLocallyAndIsReplayed",
 		fleet: "TestFrozenRedisCostsOnlyTheFirstMisses", onMemcache: "TestOneFrozenServerOfSeveralIsSilent",
