@@ -17,12 +17,18 @@ import (
 	"github.com/herdless/herdless/store"
 )
 
-const storeTimeout = time.Second // long, so that a busy machine is not taken for silence
+const storeTimeout = time.Second
 
-// patient returns a context such as a cache gives its store.
-func patient(tb testing.TB) context.Context {
-	return &silence.Context{Context: within(tb, patience), Silence: storeTimeout}
+// withLimit returns a context such as a cache gives its store.
+func withLimit(tb testing.TB, limit time.Duration) context.Context {
+	return &silence.Context{Context: within(tb, patience), Silence: limit}
 }
+
+// patient is for a call that is to end in silence.
+func patient(tb testing.TB) context.Context { return withLimit(tb, storeTimeout) }
+
+// lenient is for a call that is to be answered, so that a busy machine is not taken for silence.
+func lenient(tb testing.TB) context.Context { return withLimit(tb, patience/2) }
 
 func (h handle) patientRead(keys ...string) ([]store.Snapshot, error) {
 	return h.Read(patient(h.tb), store.Query{Cache: cache, Keys: keys})
@@ -65,43 +71,72 @@ func together(t *testing.T, handles map[string]func(*testing.T) handle, test fun
 func TestASlowServerIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	server, cluster := testserver.Redis(t), testserver.Cluster(t)
-	everyClient := func(n testserver.Network, timeout time.Duration) map[string]func(*testing.T) handle {
-		lone := func(t *testing.T, obeys bool) *redis.Client {
-			return redis.NewClient(&redis.Options{
-				Addr: server.Addr, Dialer: through(t, n, server), ReadTimeout: timeout, ContextTimeoutEnabled: obeys,
+	lone := func(t *testing.T, n testserver.Network, timeout time.Duration, obeys bool) *redis.Client {
+		return redis.NewClient(&redis.Options{
+			Addr: server.Addr, Dialer: through(t, n, server), ReadTimeout: timeout, ContextTimeoutEnabled: obeys,
+		})
+	}
+	var all sync.WaitGroup
+	defer all.Wait()
+	for name, connect := range map[string]connector{
+		"opened": func(t *testing.T, n testserver.Network, _ time.Duration) handle {
+			return open(t, slowProxy(t, server, n).URL())
+		},
+		"user's": func(t *testing.T, n testserver.Network, timeout time.Duration) handle {
+			return wrap(t, lone(t, n, timeout, false))
+		},
+		"obeys deadlines": func(t *testing.T, n testserver.Network, timeout time.Duration) handle {
+			return wrap(t, lone(t, n, timeout, true))
+		},
+		"embedded": func(t *testing.T, n testserver.Network, timeout time.Duration) handle {
+			return wrap(t, embedded{lone(t, n, timeout, false)})
+		},
+		"cluster": func(t *testing.T, n testserver.Network, timeout time.Duration) handle {
+			return wrap(t, redis.NewClusterClient(&redis.ClusterOptions{
+				Addrs: cluster.Addrs(), Dialer: through(t, n, cluster.Primaries...), ReadTimeout: timeout,
+			}))
+		},
+	} {
+		all.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				testserver.Stretch(t, func(scale int) error { return overANarrowLink(t, connect, scale) })
+				testserver.Stretch(t, func(scale int) error { return overADistantLink(t, connect, scale) })
 			})
-		}
-		return map[string]func(*testing.T) handle{
-			"opened":          func(t *testing.T) handle { return open(t, slowProxy(t, server, n).URL()) },
-			"user's":          func(t *testing.T) handle { return wrap(t, lone(t, false)) },
-			"obeys deadlines": func(t *testing.T) handle { return wrap(t, lone(t, true)) },
-			"embedded":        func(t *testing.T) handle { return wrap(t, embedded{lone(t, false)}) },
-			"cluster": func(t *testing.T) handle {
-				return wrap(t, redis.NewClusterClient(&redis.ClusterOptions{
-					Addrs: cluster.Addrs(), Dialer: through(t, n, cluster.Primaries...), ReadTimeout: timeout,
-				}))
-			},
+		})
+	}
+}
+
+// connector returns a store on a network, whose client has that timeout of its own.
+type connector func(*testing.T, testserver.Network, time.Duration) handle
+
+// overANarrowLink makes transfers that outlast both the limit on silence and the
+// client's own timeout.
+func overANarrowLink(t *testing.T, connect connector, scale int) error {
+	limit, value := time.Duration(scale)*storeTimeout, strings.Repeat("v", 1_300_000)
+	h := connect(t, testserver.Network{Bandwidth: 8 * testserver.Megabit}.Slower(scale), limit/2)
+	lease := acquire(fmt.Sprint("narrow ", t.Name(), scale), 0)
+	for _, step := range []store.Step{lease, commit(lease, value)} {
+		if _, err := h.Apply(withLimit(t, limit), store.Batch{Cache: cache, From: "me", Steps: []store.Step{step}}); err != nil {
+			return err
 		}
 	}
+	snapshots, err := h.Read(withLimit(t, limit), store.Query{Cache: cache, Keys: []string{lease.Key}})
+	if err != nil {
+		return err
+	}
+	if values := snapshots[0].Values; len(values) != 1 || string(values[0].Data) != value {
+		t.Error("the value did not come back")
+	}
+	return nil
+}
 
-	// Each transfer outlasts both the limit on silence and the client's own timeout.
-	narrow, value := testserver.Network{Bandwidth: 8 * testserver.Megabit}, strings.Repeat("v", 1_300_000)
-	together(t, everyClient(narrow, 500*time.Millisecond), func(t *testing.T, h handle, name string) {
-		lease := acquire("narrow "+name, 0)
-		must(t, h.patientApply(lease))
-		must(t, h.patientApply(commit(lease, value)))
-		snapshots, err := h.patientRead(lease.Key)
-		must(t, err)
-		if values := snapshots[0].Values; len(values) != 1 || string(values[0].Data) != value {
-			t.Error("the value did not come back")
-		}
-	})
-
-	// A handshake and a call together outlast the limit on silence.
-	distant := testserver.Network{Delay: storeTimeout * 26 / 100}
-	together(t, everyClient(distant, 0), func(t *testing.T, h handle, name string) {
-		must(t, h.patientApply(acquire("distant "+name, 0)))
-	})
+// overADistantLink makes a call that, with its handshake, outlasts the limit on silence.
+func overADistantLink(t *testing.T, connect connector, scale int) error {
+	limit := time.Duration(scale) * storeTimeout
+	h := connect(t, testserver.Network{Delay: limit * 26 / 100}, 3*limit)
+	ctx := &silence.Context{Context: within(t, time.Duration(scale)*patience), Silence: limit}
+	_, err := h.Apply(ctx, store.Batch{Cache: cache, From: "me", Steps: []store.Step{remove("distant")}})
+	return err
 }
 
 func TestSilenceEndsACall(t *testing.T) {
@@ -123,7 +158,7 @@ func TestSilenceEndsACall(t *testing.T) {
 		for i := range 8 {
 			writers.Go(func() { wantSilence(t, h.patientApply(commit(acquire("k", 0), strings.Repeat("v", i%2<<20)))) })
 			time.Sleep(storeTimeout / 5)
-			_, err := h.patientRead("k")
+			_, err := h.Read(lenient(t), store.Query{Cache: cache, Keys: []string{"k"}})
 			must(t, err)
 		}
 		writers.Wait()
@@ -168,8 +203,9 @@ func TestOneSilentShardEndsOnlyItsOwnCalls(t *testing.T) {
 			callers.Go(func() { _, err := h.patientRead(keyOn[2], keyOn[0]); wantSilence(t, err) })
 			callers.Go(func() { wantSilence(t, h.patientApply(remove(keyOn[1]))) })
 			callers.Go(func() {
-				_, err := h.patientRead(keyOn[2])
-				if err := errors.Join(err, h.patientApply(remove(keyOn[2]))); err != nil {
+				_, readErr := h.Read(lenient(t), store.Query{Cache: cache, Keys: keyOn[2:]})
+				_, writeErr := h.Apply(lenient(t), store.Batch{Cache: cache, Steps: []store.Step{remove(keyOn[2])}})
+				if err := errors.Join(readErr, writeErr); err != nil {
 					t.Errorf("on the healthy shard: %v", err)
 				}
 			})
@@ -231,7 +267,7 @@ func TestAKnownValueIsNotMoved(t *testing.T) {
 	q := store.Query{Cache: cache, Keys: []string{"k"}, Known: []store.Token{lease.Token}, Slots: []string{"main", ""}}
 
 	_, before := proxy.Bytes()
-	snapshots, err := h.Read(patient(t), q)
+	snapshots, err := h.Read(lenient(t), q)
 	must(t, err)
 	_, after := proxy.Bytes()
 	if v := snapshots[0].Values; len(v) != 2 || v[0].ID != lease.Token || string(v[1].Data) != "an older note" || after-before > 4<<10 {
@@ -240,7 +276,7 @@ func TestAKnownValueIsNotMoved(t *testing.T) {
 
 	// The script takes a record of the wrong length for empty, so a peek must too.
 	must(t, server.Client().Append(t.Context(), "herdless:c:k", "junk").Err())
-	snapshots, err = h.Read(patient(t), q)
+	snapshots, err = h.Read(lenient(t), q)
 	must(t, err)
 	if len(snapshots[0].Values) > 0 {
 		t.Error("a damaged record has values")

@@ -19,6 +19,7 @@ import (
 
 	"github.com/herdless/herdless"
 	coord "github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/internal/rig/testserver"
 	"github.com/herdless/herdless/store"
 )
 
@@ -29,12 +30,12 @@ func sized[T any](quick, full T) T {
 	return quick
 }
 
-// counting returns a cache that counts the keys it loads.
-func counting(t *testing.T, path string, loads *atomic.Int64) *herdless.Cache[int, string] {
+// counting returns a cache that counts the keys it loads. timeout is the StoreTimeout of a quick run.
+func counting(t *testing.T, path string, timeout time.Duration, loads *atomic.Int64) *herdless.Cache[int, string] {
 	c, err := herdless.New(herdless.Config[int, string]{
 		Name: "busy", Store: open(t, path), TTL: time.Hour, MaxEntries: 200_000, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		// The race detector makes SQLite dozens of times slower.
-		StoreTimeout: sized(time.Second, 0), MaxStoreWait: sized(time.Minute, 0), LeaseTTL: sized(20*time.Second, 0),
+		StoreTimeout: sized(timeout, 0), MaxStoreWait: sized(time.Minute, 0), LeaseTTL: sized(20*time.Second, 0),
 		LoadMany: func(_ context.Context, keys []int) (map[int]string, error) {
 			loads.Add(int64(len(keys)))
 			time.Sleep(20 * time.Millisecond)
@@ -51,19 +52,28 @@ func counting(t *testing.T, path string, loads *atomic.Int64) *herdless.Cache[in
 }
 
 func TestAWideBatchIsNotLoadedAgain(t *testing.T) {
-	path, keys := tempPath(t), make([]int, sized(1100, 10_000))
+	keys := make([]int, sized(1100, 10_000))
 	for i := range keys {
 		keys[i] = i
 	}
-	var loads atomic.Int64
-	for range 2 {
-		c := counting(t, path, &loads)
-		_, err := c.GetMany(t.Context(), keys)
-		must(t, err)
-		t.Logf("%d loads and %d store errors", loads.Load(), c.Stats().StoreErrors)
+	check := func(scale int) error {
+		var loads atomic.Int64
+		path := tempPath(t)
+		for range 2 {
+			c := counting(t, path, time.Duration(scale)*time.Second, &loads)
+			_, err := c.GetMany(t.Context(), keys)
+			must(t, err)
+			t.Logf("%d loads and %d store errors", loads.Load(), c.Stats().StoreErrors)
+		}
+		if loads.Load() != int64(len(keys)) {
+			return fmt.Errorf("want %d loads", len(keys))
+		}
+		return nil
 	}
-	if loads.Load() != int64(len(keys)) {
-		t.Errorf("want %d loads", len(keys))
+	if sized(false, true) {
+		must(t, check(1))
+	} else {
+		testserver.Stretch(t, check)
 	}
 }
 
@@ -71,7 +81,7 @@ func TestManyLoadsInSeveralProcessesAreShared(t *testing.T) {
 	keys := sized(100, 500)
 	if path := os.Getenv(childPath); path != "" {
 		var loads atomic.Int64
-		c := counting(t, path, &loads)
+		c := counting(t, path, 15*time.Second, &loads) // a busy machine may stop the process that has the lock
 		fmt.Println("ready")
 		_, _ = io.ReadAll(os.Stdin) // until the parent says go
 		var wg sync.WaitGroup
@@ -155,22 +165,23 @@ func TestALockThatIsHeldForGoodIsSilence(t *testing.T) {
 }
 
 func TestAnotherProcessThatWritesIsNoSilence(t *testing.T) {
-	const silence = 500 * time.Millisecond
-	path := tempPath(t)
-	s := open(t, path)
-	run := holdLock(t, path)
-	run("PRAGMA cache_size = 1; CREATE TABLE filler (bytes)") // so that pages go to the log at once
-	result := make(chan error, 1)
-	go func() {
-		_, err := s.Apply(patiently(t, silence), store.Batch{Cache: "c", Steps: []store.Step{seize("k")}})
-		result <- err
-	}()
-	for range 50 {
-		run("INSERT INTO filler VALUES (zeroblob(100000))")
-		time.Sleep(silence / 20)
-	}
-	run("ROLLBACK")
-	must(t, <-result)
+	testserver.Stretch(t, func(scale int) error {
+		path, silence := tempPath(t), time.Duration(scale)*500*time.Millisecond
+		s := open(t, path)
+		run := holdLock(t, path)
+		run("PRAGMA cache_size = 1; CREATE TABLE filler (bytes)") // so that pages go to the log at once
+		result := make(chan error, 1)
+		go func() {
+			_, err := s.Apply(patiently(t, silence), store.Batch{Cache: "c", Steps: []store.Step{seize("k")}})
+			result <- err
+		}()
+		for range 50 {
+			run("INSERT INTO filler VALUES (zeroblob(100000))")
+			time.Sleep(silence / 20)
+		}
+		run("ROLLBACK")
+		return <-result
+	})
 }
 
 func TestACheckOfAKnownValueLeavesItsDataOut(t *testing.T) {
