@@ -123,10 +123,10 @@ func (s *Store) catchUp(ctx context.Context, w *watcher, generation string, afte
 		case leads:
 			return s.runCheck(ctx, w, &state, loss, check)
 		}
-		select {
-		case <-check.done:
-		case <-ctx.Done():
-			return store.Loss{}, ctx.Err()
+		// The check may be a subscription's, which has no limit on silence.
+		script := s.pipe.standIn(ctx, w.key)
+		if err := script.lane.line.Wait(ctx, check.done, script); err != nil {
+			return store.Loss{}, err
 		}
 		if check.err != nil {
 			return store.Loss{}, check.err

@@ -178,6 +178,31 @@ func TestConcurrentCallsShareTheCheckOfALoss(t *testing.T) {
 	}
 }
 
+func TestWaitingForAnothersHungCheckEndsInSilence(t *testing.T) {
+	t.Parallel()
+	testserver.NeedRedis(t, 6, 2, "CLIENT PAUSE WRITE")
+	server := testserver.Redis(t)
+	client := redis.NewClient(&redis.Options{Addr: server.Addr})
+	var checks atomic.Int32
+	client.AddHook(hook(func(cmd redis.Cmder) error {
+		if cmd.Name() == "eval" {
+			checks.Add(1)
+		}
+		return nil
+	}))
+	h, q := wrap(t, client), store.Query{Cache: cache, Keys: []string{"k"}}
+	command(t, server, "client", "pause", 2*patience.Milliseconds(), "write")()
+
+	// As a subscription's, this check has only a deadline.
+	var first sync.WaitGroup
+	first.Go(func() { _, _ = h.Losses(within(t, 2*patience), q) })
+	eventually(t, "the check has begun", func() bool { return checks.Load() > 0 })
+	_, err := h.Losses(patient(t), q)
+	wantSilence(t, err)
+	command(t, server, "client", "unpause")()
+	first.Wait()
+}
+
 func TestUnderSentinelARestartIsALossAndAFailoverIsNone(t *testing.T) {
 	t.Parallel()
 	group := testserver.Sentinel(t)

@@ -188,6 +188,16 @@ func (p *pipe) doInParts(ctx context.Context, whole *call) error {
 	return nil
 }
 
+// standIn returns a call that is never made. It is there to be watched in place
+// of a script on the key that is sent some other way.
+func (p *pipe) standIn(ctx context.Context, key string) *call {
+	s := p.main
+	if p.cluster != nil {
+		s = p.serverOf(ctx, key)
+	}
+	return &call{keys: []string{key}, ctx: ctx, lane: &s.lanes[steps][small], began: time.Now()}
+}
+
 // serverOf returns the server of a Cluster that has the key. It does no I/O once
 // the client knows the slots.
 func (p *pipe) serverOf(ctx context.Context, key string) *server {

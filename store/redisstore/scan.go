@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -110,7 +109,7 @@ func (s *Store) scan(ctx context.Context, scanServer scanFunc, cache string, fro
 	prefix := s.key(cache, "")
 	var server patience.Watched // on a Cluster, the scan's own round trips are its signs of life
 	if s.cluster == nil {
-		server = &call{keys: []string{prefix}, ctx: ctx, lane: &s.pipe.main.lanes[steps][small], began: time.Now()}
+		server = s.pipe.standIn(ctx, prefix)
 	}
 	return detachedCall(ctx, s, server, func(ctx context.Context) (page, error) {
 		if s.cluster != nil {
