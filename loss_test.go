@@ -4,6 +4,7 @@ package herdless_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -129,6 +130,25 @@ func TestInvalidationAfterAFlushIsHonouredThoughItsNoticeIsLost(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestExpireAfterAFlushLeavesATraceThoughItsMarkFails(t *testing.T) {
+	withFlushableStore(t, func(t *testing.T, s *memstore.Store) {
+		o, deaf, flaky := newOrigin(0), wireTo(s), wireTo(s)
+		flaky.apply = func(ctx context.Context, b store.Batch) ([]store.Result, error) {
+			if b.Steps[0].Op == store.Pin {
+				return nil, errors.New("connection reset")
+			}
+			return s.Apply(ctx, b)
+		}
+		reader, writer := open(t, lasting(o.config(deaf))), open(t, lasting(o.config(flaky)))
+		get(t.Context(), reader, "k")
+		time.Sleep(5 * time.Second)
+		s.Flush()
+		deaf.muted.Store(true)
+		must(t, writer.Expire(t.Context(), "k"))
+		get(t.Context(), reader, "k").is(t, "k#2", 0)
+	})
 }
 
 func TestCopiesAreDroppedWithoutProofOfALoss(t *testing.T) {

@@ -45,7 +45,7 @@ func (l *Link) noteTrip(trip time.Duration, ended time.Time) {
 	switch {
 	case l.patient && trip > l.Timeout/4:
 		l.slowTrip.Store(int64(min(trip, l.Timeout)))
-		l.lag.Note(trip, ended, graceTrips*trip)
+		l.lag.Note(trip, ended, min(graceTrips*trip, l.lagMemory))
 	case l.slowTrip.Load() != 0:
 		l.slowTrip.Store(0)
 	}

@@ -43,9 +43,12 @@ type Receipt struct {
 }
 
 // Commit implements [Coordinator]. The leases are those of one Acquire.
-func (f *Fleet) Commit(results []Result) ([]Receipt, error) {
-	if f.committing.enter(len(results)) {
-		defer f.committing.leave()
+func (f *Fleet) Commit(results []Result) (_ []Receipt, err error) {
+	if len(results) > wide {
+		if err := f.committing.enter(); err != nil {
+			return nil, err
+		}
+		defer func() { f.committing.leave(err) }()
 	}
 	marks, err := results[0].Lease.tags.finish(f.Link, f.tagLives(results))
 	if err != nil {

@@ -23,7 +23,7 @@ type Fleet struct {
 	terms Terms
 	slots payload.Slots
 	// Commits have a lane of their own, so that leases end as fast as they begin.
-	asking, committing lane
+	asking, committing *lane
 	ramp               ramp
 	rivals             patience.Pulse // when a claim last lost its race
 	unsubscribe        func()         // set by Subscribe, if the store sends notices
@@ -33,10 +33,12 @@ var _ Coordinator = (*Fleet)(nil)
 
 // NewFleet returns the coordinator of one instance.
 func NewFleet(cfg Config, terms Terms) *Fleet {
-	return &Fleet{
+	f := &Fleet{
 		Link: NewLink(cfg), terms: terms, slots: payload.SlotsOf(terms.Version),
-		asking: make(lane, maxWide), committing: make(lane, maxWide),
+		asking: newLane(), committing: newLane(), ramp: ramp{timeout: cfg.Timeout},
 	}
+	f.lagMemory = terms.LeaseTTL
+	return f
 }
 
 // Subscribe implements [Coordinator].

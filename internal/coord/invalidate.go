@@ -54,12 +54,17 @@ func (l *Link) invalidate(ctx context.Context, op store.Op, records []string) er
 
 func (l *Link) tick(ctx context.Context) error {
 	_, err := l.apply(ctx, []store.Step{{Op: store.Tick, Key: keys.Counter, Token: NewToken(), TTL: counterLife}})
-	if err != nil && ctx.Err() == nil {
+	if wasRefused(ctx, err) {
 		// A full store refuses the tick. Deleting the counter has the same effect
 		// on running loads, and needs no room.
 		_, err = l.apply(ctx, []store.Step{{Op: store.Delete, Key: keys.Counter}})
 	}
 	return err
+}
+
+// wasRefused reports whether a call has failed in time, so that another may follow it.
+func wasRefused(ctx context.Context, err error) bool {
+	return err != nil && ctx.Err() == nil && !errors.Is(err, errTimeout)
 }
 
 // Clear deletes every record of the cache. If it is interrupted, it goes on from

@@ -36,10 +36,13 @@ type Lease struct {
 }
 
 // Acquire implements [Coordinator].
-func (f *Fleet) Acquire(claims []Claim) ([]Lease, error) {
+func (f *Fleet) Acquire(claims []Claim) (_ []Lease, err error) {
 	leases, ask := make([]Lease, len(claims)), f.askOnRamp
-	if f.asking.enter(len(claims)) {
-		defer f.asking.leave()
+	if len(claims) > wide {
+		if err := f.asking.enter(); err != nil {
+			return leases, err
+		}
+		defer func() { f.asking.leave(err) }()
 		ask = f.askWide
 	}
 	if err := ask(claims, leases); err != nil {
@@ -77,7 +80,8 @@ func (f *Fleet) askOnRamp(claims []Claim, leases []Lease) (err error) {
 		putOff(leases, v.trip)
 		return nil
 	}
-	defer func() { f.ramp.leave(leases, err) }()
+	admitted := time.Now()
+	defer func() { f.ramp.leave(leases, admitted, err) }()
 	return f.ask(claims, leases)
 }
 
@@ -86,7 +90,7 @@ func (f *Fleet) askOnRamp(claims []Claim, leases []Lease) (err error) {
 // others are put off, and the next read shows who has them. A lone batch that knows
 // of no rival is spared that round trip.
 func (f *Fleet) askWide(claims []Claim, leases []Lease) error {
-	if anyInsists(claims) || len(f.asking) == 1 && time.Since(f.rivals.Heard()) > f.terms.LeaseTTL {
+	if anyInsists(claims) || len(f.asking.turns) == 1 && time.Since(f.rivals.Heard()) > f.terms.LeaseTTL {
 		return f.ask(claims, leases)
 	}
 	if err := f.ask(claims[:1], leases[:1]); err != nil {
@@ -163,8 +167,15 @@ const graceTrips = 3
 
 // grace returns how long to leave a lapsed lease to its holder. What holds up this
 // instance's calls, a busy store or a host short of CPU, is likely to hold up the
-// holder's renewals too.
-func (l *Link) grace(now time.Time) time.Duration { return graceTrips * l.lag.At(now) }
+// holder's renewals too. The grace ends when that is forgotten. left is the time
+// from now to the lease's deadline.
+func (l *Link) grace(now time.Time, left time.Duration) time.Duration {
+	lag := l.lag.At(now)
+	if lag == 0 {
+		return 0
+	}
+	return max(min(graceTrips*lag, l.lag.Until().Sub(now)-left), 0)
+}
 
 // Renew implements [Coordinator]. It tries even while the breaker is open:
 // nobody waits for a renewal, and one that gets through saves a second load.

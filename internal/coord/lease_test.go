@@ -2,6 +2,7 @@ package coord_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strconv"
 	"sync"
@@ -37,9 +38,16 @@ type route struct {
 	trip  time.Duration
 	delay map[store.Op]time.Duration // on top of trip
 	hang  store.Op                   // the server is silent to such steps
+	// before, if set, sees the first step of each call, and may hold it up or fail it. A read has no Op.
+	before func(context.Context, store.Step) error
 }
 
 func (r *route) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
+	if r.before != nil {
+		if err := r.before(ctx, store.Step{Key: q.Keys[0]}); err != nil {
+			return nil, err
+		}
+	}
 	time.Sleep(r.trip)
 	return r.Store.Read(ctx, q)
 }
@@ -47,8 +55,12 @@ func (r *route) Read(ctx context.Context, q store.Query) ([]store.Snapshot, erro
 func (r *route) Apply(ctx context.Context, b store.Batch) ([]store.Result, error) {
 	op := b.Steps[0].Op
 	if op == r.hang {
-		time.Sleep(patience.Of(ctx).Silence)
-		return nil, patience.ErrSilent
+		return nil, silence(ctx)
+	}
+	if r.before != nil {
+		if err := r.before(ctx, b.Steps[0]); err != nil {
+			return nil, err
+		}
 	}
 	if op == store.Acquire {
 		r.fleet.claims.Add(int64(len(b.Steps)))
@@ -56,6 +68,20 @@ func (r *route) Apply(ctx context.Context, b store.Batch) ([]store.Result, error
 	time.Sleep(r.trip + r.delay[op])
 	return r.Store.Apply(ctx, b)
 }
+
+// silence is a call of a frozen server.
+func silence(ctx context.Context) error {
+	time.Sleep(patience.Of(ctx).Silence)
+	return patience.ErrSilent
+}
+
+// stuck is a call that is never answered, though its server answers others.
+func stuck(ctx context.Context) error { return patience.Wait(ctx, nil, lively{}) }
+
+type lively struct{}
+
+func (lively) Heard() time.Time { return time.Now() }
+func (lively) Probe(time.Time)  {}
 
 func (f *fleet) join(r route, loadTime time.Duration) *herdless.Cache[string, string] {
 	r.Store, r.fleet = f.shared, f
@@ -137,6 +163,48 @@ func TestClaimsBehindHungOnesWaitOutNoSecondTimeout(t *testing.T) {
 	})
 }
 
+func TestClaimsBehindOnesThatFailSlowlyDoNotFailInTurn(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		c := f.join(route{before: func(_ context.Context, step store.Step) error {
+			if step.Op != store.Acquire {
+				return nil
+			}
+			time.Sleep(200 * ms)
+			return errors.New("the client's own timeout")
+		}}, 0)
+		if took := f.read(250, 1, c); took != 200*ms {
+			t.Errorf("it took %v", took)
+		}
+	})
+}
+
+func TestAStuckClaimAloneFallsBack(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		c := f.join(route{before: func(ctx context.Context, step store.Step) error {
+			if step.Op == store.Acquire && step.Key == "k:0" {
+				return stuck(ctx)
+			}
+			return nil
+		}}, 0)
+		var first sync.WaitGroup
+		defer first.Wait()
+		first.Go(func() { f.read(20, 20, c) })
+		for key, at := range map[string]time.Duration{"early": 0, "late": 4900 * ms} {
+			first.Go(func() {
+				time.Sleep(ms + at)
+				began := time.Now()
+				_, err := c.Get(t.Context(), key)
+				if took := time.Since(began); err != nil || took > 500*ms {
+					t.Errorf("%s: %v after %v", key, err, took)
+				}
+				if _, stored, _ := f.join(route{}, 0).Peek(t.Context(), key); !stored {
+					t.Errorf("%s was loaded without the store", key)
+				}
+			})
+		}
+	})
+}
+
 func TestASlowStoreLeavesALapsedLeaseToItsHolder(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		const trip = 400 * ms // the first renewal arrives two thirds of a second too late
@@ -161,4 +229,20 @@ func TestALeaseThatIsNotRenewedLapsesThreeSlowTripsLate(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOneSlowReplyDoesNotProlongALaterLease(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		holder := f.join(route{hang: store.Renew}, 20*time.Second)
+		waiter := f.join(route{delay: map[store.Op]time.Duration{store.Delete: 4 * time.Second}}, 0)
+		if err := waiter.Invalidate(t.Context(), "other"); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(10 * ms)
+		go f.read(1, 1, holder)
+		synctest.Wait()
+		if took := f.read(1, 1, waiter); took != 2*time.Second {
+			t.Errorf("it took %v", took)
+		}
+	})
 }

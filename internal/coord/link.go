@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,7 @@ type Config struct {
 	Instance string
 	Timeout  time.Duration
 	MaxWait  time.Duration      // for a call of a store that shows life meanwhile; ignored unless above Timeout
+	Hurry    <-chan struct{}    // once it is closed, calls get only Timeout; may be nil
 	Announce time.Duration      // how long a deleted key stays announced
 	Losses   store.LossReporter // Store, if it is one
 	Log      *ratelog.Logger
@@ -40,6 +42,9 @@ type Link struct {
 	slowTrip atomic.Int64     // the time that a patient store's last reply took, or zero if that was quick
 	lag      patience.Longest // of those slow replies
 	stalls   patience.Stalls
+	// A slow reply says nothing about a lease that is granted or renewed after it, so it
+	// counts for no longer than a lease lasts.
+	lagMemory time.Duration
 
 	ctx      context.Context // ends with Close, and with it the recovery
 	cancel   context.CancelFunc
@@ -152,6 +157,11 @@ func (l *Link) read(ctx context.Context, q store.Query) ([]store.Snapshot, error
 		l.follow(ctx, sent, len(keys), func(i int) (string, time.Time) { return keys[i], snapshots[i].Now })
 	}
 	return snapshots, l.observe(ctx, reads, keys[0], err)
+}
+
+// readOutlines reads records, but asks for the data of none of their values.
+func (l *Link) readOutlines(ctx context.Context, records []string) ([]store.Snapshot, error) {
+	return l.read(ctx, store.Query{Keys: records, Known: slices.Repeat([]store.Token{NewToken()}, len(records))})
 }
 
 func (l *Link) apply(ctx context.Context, steps []store.Step) ([]store.Result, error) {

@@ -20,12 +20,19 @@ import (
 // A burst starts with firstClaims, and each that does not lose makes room for rampUp more.
 const firstClaims, rampUp = 16, 3
 
-// ramp admits claims. The zero ramp is idle.
+// Claims that are unanswered for stuckAfter timeouts have a server that shows life,
+// or they would have failed. They then stop holding up the others.
+const stuckAfter = 2
+
+// ramp admits claims.
 type ramp struct {
+	timeout time.Duration // the store's
+
 	mu       sync.Mutex // guards the fields below
 	underWay int        // claims; if there are none, nobody waits
 	extra    int        // how many more than firstClaims may be
 	waiting  []*waiter
+	stuck    *time.Timer // runs while any wait
 }
 
 type waiter struct {
@@ -51,34 +58,58 @@ func (r *ramp) enter(claims int, insists bool) verdict {
 	}
 	w := &waiter{claims, insists, make(chan verdict, 1)}
 	r.waiting = append(r.waiting, w)
+	if len(r.waiting) == 1 {
+		r.admit()
+	}
 	r.mu.Unlock()
 	return <-w.verdict
 }
 
 func (r *ramp) hasRoom() bool { return r.underWay < firstClaims+r.extra }
 
-// leave takes the answers to claims that were admitted. If they have timed out, so
-// have those behind them, as nobody is to wait out two timeouts.
-func (r *ramp) leave(answers []Lease, err error) {
+// leave takes the answers to claims that were admitted. If they were slow to fail,
+// those behind them fail too, as nobody is to wait out two failures. But a claim that
+// is too slow for a server that shows life fails alone.
+func (r *ramp) leave(answers []Lease, admitted time.Time, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.underWay -= len(answers)
 	switch {
-	case errors.Is(err, errTimeout), errors.Is(err, errTooSlow):
+	case err != nil && !errors.Is(err, errTooSlow) && time.Since(admitted) > r.timeout/10:
 		r.dismiss(verdict{err: err})
 	case slices.ContainsFunc(answers, lostRace):
 		r.dismiss(verdict{putOff: true, trip: answers[0].Trip})
 	case len(r.waiting) > 0:
 		r.extra += rampUp * len(answers)
 	}
+	r.admit()
+	if r.underWay == 0 {
+		r.extra, r.waiting = 0, nil
+	}
+}
+
+// admit lets in all who have room, and sees to it that the others get some. It needs mu.
+func (r *ramp) admit() {
 	for len(r.waiting) > 0 && r.hasRoom() {
 		w := r.waiting[0]
 		r.waiting, r.underWay = r.waiting[1:], r.underWay+w.claims
 		w.verdict <- verdict{}
 	}
-	if r.underWay == 0 {
-		r.extra, r.waiting = 0, nil
+	if r.stuck != nil {
+		r.stuck.Stop()
+		r.stuck = nil
 	}
+	if len(r.waiting) > 0 {
+		r.stuck = time.AfterFunc(stuckAfter*r.timeout, r.passStuck)
+	}
+}
+
+// passStuck starts a burst beside the claims that are under way.
+func (r *ramp) passStuck() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.extra = max(r.extra, r.underWay)
+	r.admit()
 }
 
 func lostRace(l Lease) bool { return l.Status == store.Held || l.Status == store.Changed }

@@ -71,9 +71,12 @@ type history struct {
 }
 
 // Read implements [Coordinator]. It reads the records of their tags too.
-func (f *Fleet) Read(queries []Query) ([]Record, error) {
-	if f.asking.enter(len(queries)) {
-		defer f.asking.leave()
+func (f *Fleet) Read(queries []Query) (_ []Record, err error) {
+	if len(queries) > wide {
+		if err := f.asking.enter(); err != nil {
+			return nil, err
+		}
+		defer func() { f.asking.leave(err) }()
 	}
 	names := make([]string, len(queries))
 	var known map[string]store.Token
@@ -169,7 +172,7 @@ func (f *Fleet) complete(r *Record, q *Query, s *store.Snapshot, reading clock.R
 		Lease:     flight.Lease{Token: s.Lease.Token, Deadline: deadline},
 	}
 	if s.Lease.Token != 0 {
-		r.Summary.Grace = f.grace(reading.Received)
+		r.Summary.Grace = f.grace(reading.Received, deadline.Sub(s.Now))
 	}
 	if r.Result != nil {
 		r.history.resultUntil, r.Head = r.Result.Until, q.Copy.Head

@@ -128,11 +128,10 @@ func (l *Link) probe() bool {
 	return true
 }
 
-// probeRead reads a record, but asks for none of its values.
 func (l *Link) probeRead(name string) error {
 	ctx, cancel := l.bound(l.ctx)
 	defer cancel()
-	_, err := l.read(ctx, store.Query{Keys: []string{name}, Known: []store.Token{NewToken()}})
+	_, err := l.readOutlines(ctx, []string{name})
 	return err
 }
 

@@ -17,7 +17,6 @@ package coord
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -186,9 +185,23 @@ func (l *Link) traceExpiry(ctx context.Context, records []string) error {
 	for i, name := range records {
 		steps[i] = pin(name, traceLife)
 	}
-	_, err := l.apply(ctx, steps)
-	if ctx.Err() == nil && !errors.Is(err, errTimeout) {
-		return nil // a store that is too full for the mark has not been emptied
+	if _, err := l.apply(ctx, steps); !wasRefused(ctx, err) {
+		return err
 	}
-	return err
+	// A full store refuses the marks. Only a record with no value needs a trace,
+	// and to delete that leaves one and loses nothing.
+	snapshots, err := l.readOutlines(ctx, records)
+	if err != nil {
+		return err
+	}
+	var empty []string
+	for i, s := range snapshots {
+		if len(s.Values) == 0 {
+			empty = append(empty, records[i])
+		}
+	}
+	if len(empty) == 0 {
+		return nil
+	}
+	return l.invalidate(ctx, store.Delete, empty)
 }

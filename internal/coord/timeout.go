@@ -18,9 +18,8 @@ const (
 	chunk = 1000
 
 	// Calls of more than wide keys go to the store maxWide at a time, so that a
-	// cache cannot bury the store, or its own small calls, under one burst. They are
-	// enough to open the breaker, so those behind them never wait for a dead store.
-	wide, maxWide = 64, tripAfter + 1
+	// cache cannot bury the store, or its own small calls, under one burst.
+	wide, maxWide = 64, 4
 )
 
 var (
@@ -45,7 +44,7 @@ func (l *Link) bound(ctx context.Context) (context.Context, context.CancelFunc) 
 		return context.WithTimeoutCause(ctx, l.Timeout, errTimeout)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, l.MaxWait, errTooSlow)
-	return &patience.Context{Context: ctx, Silence: l.Timeout, Stalls: &l.stalls}, cancel
+	return &patience.Context{Context: ctx, Silence: l.Timeout, Stalls: &l.stalls, Hurry: l.Hurry}, cancel
 }
 
 // window is a timeout that is shared by the calls that begin at about the same
@@ -68,7 +67,7 @@ func (l *Link) timeout() context.Context {
 	if l.patient {
 		overdue := make(chan struct{})
 		ctx, cancel := context.WithDeadlineCause(context.Background(), now.Add(l.MaxWait), errTooSlow)
-		w.Context, w.cancel = &patience.Context{Context: ctx, Silence: l.Timeout, Overdue: overdue, Stalls: &l.stalls}, cancel
+		w.Context, w.cancel = &patience.Context{Context: ctx, Silence: l.Timeout, Overdue: overdue, Stalls: &l.stalls, Hurry: l.Hurry}, cancel
 		time.AfterFunc(patience.ProbeAfter(l.Timeout), func() {
 			close(overdue)
 			l.stalls.Check(now.Add(patience.ProbeAfter(l.Timeout)), l.Timeout)
@@ -91,17 +90,31 @@ func (l *Link) stalled(ctx context.Context) bool {
 }
 
 // lane admits a few wide calls at a time.
-type lane chan struct{}
-
-// enter waits for a call's turn. If it returns true, leave must follow.
-func (l lane) enter(keys int) bool {
-	if keys > wide {
-		l <- struct{}{}
-	}
-	return keys > wide
+type lane struct {
+	turns    chan struct{}
+	timeouts atomic.Uint64 // of its calls so far
 }
 
-func (l lane) leave() { <-l }
+func newLane() *lane { return &lane{turns: make(chan struct{}, maxWide)} }
+
+// enter waits for a wide call's turn. Unless it fails, leave must follow. A call
+// that times out fails those behind it, as nobody is to wait out two timeouts.
+func (l *lane) enter() error {
+	before := l.timeouts.Load()
+	l.turns <- struct{}{}
+	if l.timeouts.Load() != before {
+		<-l.turns
+		return errTimeout
+	}
+	return nil
+}
+
+func (l *lane) leave(err error) {
+	if errors.Is(err, errTimeout) {
+		l.timeouts.Add(1)
+	}
+	<-l.turns
+}
 
 // firstTry makes a call that no caller's context bounds. It may fail with ErrStalled.
 func firstTry[T, R any](l *Link, items []T, call func(context.Context, []T) ([]R, error)) ([]R, error) {

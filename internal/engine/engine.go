@@ -117,7 +117,7 @@ func New(cfg Config) (*Engine, error) {
 		losses, _ := cfg.Store.(store.LossReporter)
 		e.coord = coord.NewFleet(
 			coord.Config{
-				Store: cfg.Store, Cache: cfg.Name, Instance: e.self,
+				Store: cfg.Store, Cache: cfg.Name, Instance: e.self, Hurry: e.life.patience.Done(),
 				Timeout: cfg.StoreTimeout, MaxWait: cfg.MaxStoreWait, Announce: e.filterLife(), Losses: losses, Log: e.log,
 			},
 			coord.Terms{Version: cfg.Version, LeaseTTL: cfg.LeaseTTL, LoadTimeout: cfg.LoadTimeout, ValueTags: cfg.ValueTags},

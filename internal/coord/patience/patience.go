@@ -35,6 +35,9 @@ type Context struct {
 	Overdue <-chan struct{}
 	// Stalls, if not nil, is shared by all of a cache's calls.
 	Stalls *Stalls
+	// Hurry, if not nil, is closed when signs of life are to count no more. A call then
+	// ends as if its server had been silent from the start.
+	Hurry <-chan struct{}
 }
 
 type contextKey struct{}

@@ -61,3 +61,11 @@ func (l *Longest) At(now time.Time) time.Duration {
 	}
 	return 0
 }
+
+// Until returns when the latest delay stops counting.
+func (l *Longest) Until() time.Time {
+	if d := l.delay.Load(); d != nil {
+		return d.until
+	}
+	return time.Time{}
+}

@@ -70,6 +70,8 @@ func (l *Line) Wait(ctx context.Context, done <-chan struct{}, call Watched) err
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()
+		case <-limit.Hurry:
+			return waitUntil(ctx, done, began.Add(limit.Silence))
 		case p.taken <- struct{}{}:
 			due, handedOver = later(due, time.Now()), true // the wait for its turn was no stall
 		}
@@ -80,7 +82,19 @@ func (l *Line) Wait(ctx context.Context, done <-chan struct{}, call Watched) err
 	if handedOver && p.silent(limit, call) {
 		return ErrSilent
 	}
-	return p.watch(ctx, limit, due, done, call)
+	return p.watch(ctx, limit, began, due, done, call)
+}
+
+// waitUntil is the rest of a wait in which signs of life do not count.
+func waitUntil(ctx context.Context, done <-chan struct{}, end time.Time) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(time.Until(end)):
+		return ErrSilent
+	}
 }
 
 // silent reports whether the call's server has been quiet for all that is allowed.
@@ -96,7 +110,7 @@ func (p *post) allowed(limit *Context, now time.Time) time.Duration {
 func (p *post) stallsOf(limit *Context) *Stalls { return cmp.Or(limit.Stalls, &p.stalls) }
 
 // watch looks at the call's server when that is due, and then at each pause.
-func (p *post) watch(ctx context.Context, limit *Context, due time.Time, done <-chan struct{}, call Watched) error {
+func (p *post) watch(ctx context.Context, limit *Context, began, due time.Time, done <-chan struct{}, call Watched) error {
 	pause := max(ProbeAfter(limit.Silence), 1)
 	timer := time.NewTimer(time.Until(due))
 	defer timer.Stop()
@@ -104,6 +118,8 @@ func (p *post) watch(ctx context.Context, limit *Context, due time.Time, done <-
 		select {
 		case <-done:
 			return nil
+		case <-limit.Hurry:
+			return waitUntil(ctx, done, began.Add(limit.Silence))
 		case <-ctx.Done():
 		case <-timer.C:
 		}
