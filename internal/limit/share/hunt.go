@@ -187,9 +187,9 @@ func (s *stock) placeBids(r *round, offers []*offer, bid *budget.Bid, lack int) 
 		if o == nil {
 			return
 		}
-		promising := bid.Standing == 0 || wealth[o.holder] > bid.Standing+1
-		s.bidFor(r, o, bid.Token(), promising)
-		if !promising {
+		richer := wealth[o.holder] > bid.Standing+1
+		s.bidFor(r, o, bid.Token(), richer || bid.Standing == 0 && !hasRivals(offers))
+		if !richer && bid.Standing > 0 {
 			return
 		}
 		s.awaited = append(s.awaited, o.n)
@@ -204,7 +204,7 @@ func (s *stock) placeBids(r *round, offers []*offer, bid *budget.Bid, lack int) 
 func (s *stock) bidWithEach(r *round, offers []*offer, bid store.Token) {
 	rest := slices.Clone(offers)
 	for o := s.bestTarget(rest, nil, bid); o != nil; o = s.bestTarget(rest, nil, bid) {
-		s.bidFor(r, o, bid, true)
+		s.bidFor(r, o, bid, false)
 		s.awaited = append(s.awaited, o.n)
 		rest = slices.DeleteFunc(rest, func(other *offer) bool { return other.holder == o.holder })
 	}
@@ -252,8 +252,14 @@ func (s *stock) isOurs(read store.Snapshot) bool {
 	return read.Lease.Holder == s.self && running(read)
 }
 
-// bidFor places a bid, or keeps it up. Only a Seize sends a notice to the holder.
-func (s *stock) bidFor(r *round, o *offer, token store.Token, promising bool) {
+func hasRivals(offers []*offer) bool {
+	return slices.ContainsFunc(offers, func(o *offer) bool { return o.rival != 0 })
+}
+
+// bidFor places a bid, or keeps it up. To tell the holder takes a notice, which
+// wakes the whole fleet. Instances that take turns do without: the holder sees the
+// bid at its next round, and uses the lot until then.
+func (s *stock) bidFor(r *round, o *offer, token store.Token, tell bool) {
 	s.bids[o.n] = token
 	old, ttl := o.bid.Lease, r.terms.bidTTL()
 	step := store.Step{Op: store.Acquire, Key: s.budget.Bid(s.kind, o.n), Token: token, TTL: ttl}
@@ -262,7 +268,7 @@ func (s *stock) bidFor(r *round, o *offer, token store.Token, promising bool) {
 		return
 	case old.Token == token:
 		step.Op = store.Renew
-	case promising && !s.isOurs(o.bid):
+	case tell && !s.isOurs(o.bid):
 		step.Op = store.Seize
 	default:
 		step.Orphan = old.Token

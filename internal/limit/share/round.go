@@ -38,9 +38,9 @@ func (t terms) slack() time.Duration {
 }
 
 // turn is how long a lot is kept from a bidder who has none. It is long beside a
-// change of hands, during which the lot is idle.
+// change of hands, which leaves the lot idle for five trips.
 func (t terms) turn() time.Duration {
-	return min(max(20*t.trip, 250*time.Millisecond), 600*time.Millisecond)
+	return min(max(150*t.trip, 250*time.Millisecond), 600*time.Millisecond)
 }
 
 // bidTTL is how long a dead bidder can keep a lot idle.

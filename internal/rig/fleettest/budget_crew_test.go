@@ -110,18 +110,22 @@ func settle(t *testing.T, s Setup) *crew {
 
 // sweep has some members load that many keys, and checks the origin's throughput.
 func (c *crew) sweep(members []*process, keys, callers int) {
-	j := Job{At: c.soon(), Keys: Keys{N: (keys + len(members) - 1) / len(members)}, Callers: callers, Lasting: 2 * patience}
+	j := Job{At: c.soon(), Keys: Keys{N: (keys + len(members) - 1) / len(members)}, Callers: callers, Lasting: 3 * patience}
 	tally := c.order(members, "Sweep", j)()
 	took, u := time.Since(j.At), c.outcome(tally)
-	share := float64(u.loads) * c.setup.LoadTime.Seconds() / float64(c.setup.Loads) / took.Seconds()
-	c.t.Logf("%.1f%% of the ideal throughput", 100*share)
+	share := u.busy.Seconds() / float64(c.setup.Loads) / took.Seconds()
+	c.t.Logf("%.1f%% of the ideal throughput, for loads that took %v at the origin", 100*share, u.busy/time.Duration(u.loads))
 	equal(c.t, "peak", u.peak, c.setup.Loads)
 	atMost(c.t, "the throughput that was lost", 1-share, 0.15)
 }
 
 func allBusy(t *testing.T) {
-	c := settle(t, twentyLoads)
-	c.sweep(c.members, 20_000, 20)
+	for _, loadTime := range []time.Duration{50 * ms, 100 * ms} {
+		t.Run(loadTime.String(), func(t *testing.T) {
+			c := settle(t, Setup{LoadTime: loadTime, Loads: 20, Caches: 5})
+			c.sweep(c.members, 20_000, 20)
+		})
+	}
 }
 
 func oneBusy(t *testing.T) {

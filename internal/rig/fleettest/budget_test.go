@@ -57,6 +57,32 @@ func TestBudget(t *testing.T) {
 	}
 }
 
+func TestBudgetOfThirtyInstancesInOneProcess(t *testing.T) {
+	if !fullSize {
+		t.Skip("set HERDLESS_FULL_SIZE=1 to run it, with no race detector")
+	}
+	const loads, loadTime, keys = 20, 50 * ms, 20_000
+	for _, busy := range []int{30, 1} {
+		t.Run(fmt.Sprint(busy, " busy"), func(t *testing.T) {
+			b, o := backends["redis"](t), taking(loadTime)
+			var caches []*cache
+			for range 30 {
+				cfg := b.onBudget(t, herdless.BudgetConfig{Loads: loads}, config{Name: "origin", Load: o.load, TTL: time.Hour, MaxWait: 2 * patience})
+				for i := range 5 {
+					cfg.Name = fmt.Sprint("cache", i)
+					caches = append(caches, newCache(t, cfg))
+				}
+			}
+			began := time.Now()
+			missOnEach(t, caches[:5*busy], (keys+5*busy-1)/(5*busy))
+			share := float64(o.count()) * loadTime.Seconds() / loads / time.Since(began).Seconds()
+			t.Logf("%d loads, %.1f%% of the ideal throughput", o.count(), 100*share)
+			equal(t, "peak", o.peak, loads)
+			atMost(t, "the throughput that was lost", 1-share, 0.15)
+		})
+	}
+}
+
 func moreInstancesThanLoads(t *testing.T, b backend) {
 	o := taking(20 * ms)
 	cfg := newConfig(o)

@@ -21,9 +21,10 @@ type ledger struct {
 // usage is what the origin has been through.
 type usage struct {
 	perKey map[string]int
-	loads  int         // of keys, so a batch is several
-	peak   int         // loader calls at once, running or waiting for a connection
-	starts []time.Time // of loader calls, in order
+	loads  int           // of keys, so a batch is several
+	peak   int           // loader calls at once, running or waiting for a connection
+	starts []time.Time   // of loader calls, in order
+	busy   time.Duration // the sum of the calls that have ended
 }
 
 func (u usage) loadsAKey() float64 { return float64(u.loads) / float64(max(len(u.perKey), 1)) }
@@ -54,6 +55,7 @@ type Account struct {
 // Begin notes a loader call, and returns once it has a connection.
 func (a *Account) Begin(keys []string, id *int) error {
 	l := a.ledger
+	began := time.Now()
 	connected, ended := make(chan struct{}), make(chan struct{})
 	l.mu.Lock()
 	if a.closed {
@@ -64,6 +66,7 @@ func (a *Account) Begin(keys []string, id *int) error {
 	l.seen.note(keys, l.open)
 	*id, a.ends = len(a.ends), append(a.ends, sync.OnceFunc(func() {
 		l.open--
+		l.seen.busy += time.Since(began)
 		close(ended)
 	}))
 	l.mu.Unlock()
