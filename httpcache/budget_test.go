@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -220,6 +221,24 @@ func TestARequestThatTheBudgetRefusesGetsA503(t *testing.T) {
 		wantBodies(t, []reply{serve(h, newRequest("POST", page, ""))}, 503, "503 Service Unavailable\n")
 		o.wantCalls(t, 1)
 	})
+}
+
+func TestARefusalIsLoggedWithoutItsQuery(t *testing.T) {
+	for _, method := range []string{"GET", "POST"} {
+		synctest.Test(t, func(t *testing.T) {
+			var log strings.Builder
+			budget := newBudget(t, herdless.BudgetConfig{Loads: 1})
+			c := newCache(t, httpcache.Config{Budget: budget, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+			if err := budget.Pause(t.Context(), time.Hour); err != nil {
+				t.Fatal(err)
+			}
+			r := serve(c.Handler(slowOrigin(200, "")), newRequest(method, page+"?token=secret", ""))
+			synctest.Wait()
+			if got := log.String(); r.status != 503 || !strings.Contains(got, `no room for it" path=/page`) || strings.Contains(got, "secret") {
+				t.Errorf("a %s got %d, and the log has %q", method, r.status, got)
+			}
+		})
+	}
 }
 
 func TestAHandlerLendsItsPlaceToWhatItReads(t *testing.T) {

@@ -2,10 +2,13 @@ package httpcache
 
 import (
 	"bufio"
+	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 
+	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/internal/engine"
 )
 
@@ -50,7 +53,7 @@ func (x *exchange) serve(w http.ResponseWriter, req *http.Request) {
 		resp, err = x.respond(a)
 	}
 	if err != nil {
-		a = answer{response: plainFailure(statusOf(err)), outcome: "fwd=miss; detail=failed"}
+		a = x.cache.failed(req, "miss", err)
 		a.write(w, req)
 		return
 	}
@@ -73,6 +76,16 @@ func (x *exchange) serve(w http.ResponseWriter, req *http.Request) {
 	for name, values := range resp.Trailer {
 		w.Header()[http.TrailerPrefix+name] = values
 	}
+}
+
+// failed returns the answer for a request that ended in err. A refusal is logged,
+// since its 503 looks like the origin's. The error is not, as it quotes the query.
+func (c *Cache) failed(req *http.Request, reason string, err error) answer {
+	if errors.Is(err, herdless.ErrOverloaded) {
+		c.log.Log(slog.LevelWarn, "herdless: a request got a 503, as the budget or the cap on loads had no room for it",
+			slog.String("path", req.URL.Path))
+	}
+	return answer{response: plainFailure(statusOf(err)), outcome: "fwd=" + reason + "; detail=failed"}
 }
 
 // write sends a whole stored response. This is the path of a hit.
@@ -132,7 +145,7 @@ func (w *bypassWriter) serve(next http.Handler) {
 		if req.ContentLength != 0 && req.ProtoMajor == 1 {
 			w.Header().Set("Connection", "close") // the body must not be read as a request
 		}
-		a := answer{response: plainFailure(statusOf(err)), outcome: "fwd=" + w.reason + "; detail=failed"}
+		a := w.cache.failed(req, w.reason, err)
 		a.write(w.ResponseWriter, req)
 		return
 	}

@@ -22,7 +22,9 @@ const page = "http://shop.example/page"
 
 func newCache(t testing.TB, cfg httpcache.Config) *httpcache.Cache {
 	t.Helper()
-	cfg.Logger = slog.New(slog.DiscardHandler)
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
 	c, err := httpcache.New(cfg)
 	if err != nil {
 		t.Fatal(err)
