@@ -117,6 +117,7 @@ func dispatch(ctx context.Context, args []string, out *streams) error {
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(out),
 		durations,
+		counts,
 	)
 	if err != nil {
 		return err

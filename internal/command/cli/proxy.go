@@ -206,6 +206,12 @@ func (c *proxyCmd) openCache(logger *slog.Logger) (*httpcache.Cache, func(), err
 			return nil, nil, exitError{exitUsage, errors.Join(err, closeStore())}
 		}
 		cfg.Budget, closeBudget = budget, budget.Close
+		scope := "the fleet"
+		if cfg.Store == nil {
+			scope = "this process alone, as there is no --store"
+		}
+		logger.Info("limiting the origin", "budget", budget.Stats().Name,
+			"concurrency", c.FleetConcurrency, "per_second", float64(c.FleetRate), "for", scope)
 	}
 	cache, err := httpcache.New(cfg)
 	if err != nil {

@@ -1,9 +1,10 @@
 package cli
 
-// Sizes, durations and rates, as people type them.
+// Sizes, durations, rates and counts, as people type them.
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"reflect"
@@ -64,7 +65,7 @@ func parseDuration(raw string) (time.Duration, error) {
 		return 0, fmt.Errorf(commaProblem, raw, "1.5h or 1500ms")
 	}
 	if text != "" && strings.Trim(text, "0123456789.") == "" {
-		return 0, fmt.Errorf("%q needs a unit, as in %ss; %s", raw, text, units)
+		return 0, fmt.Errorf("%q needs a unit, as in %[2]sms or %[2]ss; %[3]s", raw, text, units)
 	}
 	var total time.Duration
 	for more := true; more; more = text != "" {
@@ -143,5 +144,33 @@ var durations = kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFun
 		}
 		d, err := parseDuration(token.String())
 		target.SetInt(int64(d))
+		return err
+	}))
+
+// parseCount reads a whole number. A leading zero does not make it octal.
+func parseCount(raw string) (int, error) {
+	text := strings.TrimSpace(raw)
+	n, err := strconv.ParseInt(text, 10, strconv.IntSize)
+	if errors.Is(err, strconv.ErrSyntax) {
+		n, err = strconv.ParseInt(text, 0, strconv.IntSize) // such as 1_000
+	}
+	switch {
+	case errors.Is(err, strconv.ErrRange):
+		return 0, fmt.Errorf("%q is out of range", raw)
+	case err != nil:
+		return 0, fmt.Errorf("%q is not a whole number such as 20 or 1000", raw)
+	}
+	return int(n), nil
+}
+
+// counts makes every int flag use parseCount.
+var counts = kong.TypeMapper(reflect.TypeFor[int](), kong.MapperFunc(
+	func(ctx *kong.DecodeContext, target reflect.Value) error {
+		token, err := ctx.Scan.PopValue("number")
+		if err != nil {
+			return err
+		}
+		n, err := parseCount(token.String())
+		target.SetInt(int64(n))
 		return err
 	}))

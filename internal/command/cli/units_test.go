@@ -28,11 +28,25 @@ func TestEveryDurationFlagNamesItsMistake(t *testing.T) {
 	} {
 		for _, flag := range flags {
 			for text, cause := range map[string]string{
-				"60": "needs a unit", "1,5h": "comma", "1M": "months", "1y": units, "1h30": units, "00:05": units,
+				"60": "needs a unit, as in 60ms or 60s;", "1,5h": "comma", "1M": "months", "1y": units, "1h30": units, "00:05": units,
 				"1.2.3d": units, "": units, "999999d": units, "100000d100000d": units,
 			} {
 				execute(t.Context(), command, flag+"="+text).want(t, exitUsage, flag, cause)
 			}
+		}
+	}
+}
+
+func TestCountsAreReadOrRefused(t *testing.T) {
+	for text, want := range map[string]int{"20": 20, "020": 20, "08": 8, "20\r": 20, "1_000": 1000, "0": 0} {
+		if got, err := parseCount(text); got != want || err != nil {
+			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
+		}
+	}
+	const notWhole = "not a whole number"
+	for flag, command := range map[string]string{"--fleet-concurrency": "proxy", "--origin-concurrency": "proxy", "--instances": "demo", "--callers": "demo"} {
+		for text, cause := range map[string]string{"1.5": notWhole, "1,000": notWhole, "20/s": notWhole, "": notWhole, "99999999999999999999": "out of range"} {
+			execute(t.Context(), command, flag+"="+text).want(t, exitUsage, flag, cause)
 		}
 	}
 }

@@ -89,6 +89,9 @@ func TestFleetRateHoldsAcrossProxies(t *testing.T) {
 		answer(w, r)
 	})
 	proxies := budgetedFleet(t, origin, "--fleet-rate", "360/min")
+	if log := proxies[0].Log(); !strings.Contains(log, `budget=http concurrency=0 per_second=6 for="the fleet"`) {
+		t.Errorf("the log does not state the limits:\n%s", log)
+	}
 	began := time.Now()
 	mixedTraffic(t, proxies, 18)
 	mu.Lock()
@@ -98,5 +101,12 @@ func TestFleetRateHoldsAcrossProxies(t *testing.T) {
 		if after := at.Sub(began); after < time.Duration(i/6)*time.Second {
 			t.Errorf("request %d reached the origin after %v", i+1, after)
 		}
+	}
+}
+
+func TestAFleetLimitWithoutAStoreSaysThatItIsForOneProcess(t *testing.T) {
+	t.Parallel()
+	if log := start(t, newOrigin(t, answer), "--fleet-concurrency", "3").Log(); !strings.Contains(log, "this process alone") {
+		t.Errorf("the log is:\n%s", log)
 	}
 }
