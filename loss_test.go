@@ -5,7 +5,9 @@ package herdless_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -73,6 +75,28 @@ func TestCopiesOutliveAFlushAndAreReloadedEvenlyOnceForTheFleet(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheLogTellsOfAFlushOnce(t *testing.T) {
+	withFlushableStore(t, func(t *testing.T, s *memstore.Store) {
+		var log strings.Builder
+		cfg := lasting(newOrigin(0).config(s))
+		cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		c := open(t, cfg)
+		readAll := func() {
+			time.Sleep(time.Second)
+			_, err := c.GetMany(t.Context(), numbered("k", 10))
+			must(t, err)
+			synctest.Wait()
+		}
+		readAll()
+		equal(t, "the log of a healthy store", log.String(), "")
+		s.Flush()
+		readAll()
+		for _, text := range []string{"the store has lost its data", "notices are arriving again"} {
+			equal(t, "lines that say "+text, strings.Count(log.String(), text), 1)
+		}
+	})
 }
 
 func TestRescuedCopyCountsAsExpiredAfterLocalTTL(t *testing.T) {

@@ -59,7 +59,7 @@ func (e *Engine) keyOf(record string) (key local.Key, ok bool) {
 // before it may have been overtaken.
 func (e *Engine) setListening(listening bool) {
 	e.mu.Lock()
-	was := e.listening.Swap(listening)
+	was, wasEver := e.listening.Swap(listening), e.everListened.Load()
 	if listening || was {
 		e.everListened.Store(true)
 		e.local.RequireRecheck()
@@ -69,7 +69,10 @@ func (e *Engine) setListening(listening bool) {
 		e.signalAll(flight.RecordChanged)
 	}
 	e.unlock()
-	if was && !listening {
+	switch {
+	case was && !listening:
 		e.log.Log(slog.LevelWarn, "herdless: notices are not arriving; local copies are trusted for a shorter time")
+	case !was && listening && wasEver:
+		e.log.Log(slog.LevelInfo, "herdless: notices are arriving again")
 	}
 }

@@ -5,6 +5,7 @@ package engine
 import (
 	"cmp"
 	"hash/fnv"
+	"log/slog"
 	"math/bits"
 	"time"
 
@@ -47,6 +48,7 @@ func (r *storeRead) rescued(k *keyRead, record *coord.Record) *local.Entry {
 	if entry.Rescue != nil {
 		return entry
 	}
+	e.log.Log(slog.LevelWarn, "herdless: the store has lost its data; local copies are served on, and reloaded over LocalTTL")
 	// Notices may be on their way back, so their default does not apply.
 	span := max(cmp.Or(e.cfg.LocalTTL, defaultLocalTTL), 0)
 	lost := e.local.Now() - time.Since(record.Rescue.Noticed)
