@@ -140,7 +140,7 @@ func diagnoseStore(c *cacheReport) (found []finding) {
 			"The fleet cannot share loads. Misses follow OnStoreDown: %s loaded without a lease %s.", plural(n.Fallbacks, "key"), c.lately()))
 	case n.LoadsEnded >= 5 && 2*n.StoreErrors >= n.LoadsEnded: // refused writes do not open the breaker
 		add(critical, "store_errors", "The store is failing most loads", fmt.Sprintf(
-			"%s failed beside %s %s, so instances load for themselves. The store may be full, read-only or too old. The log has the cause.",
+			"%s failed beside %s %s, so instances load for themselves. The store may be full, read-only, too slow or too old. The log has the cause.",
 			plural(n.StoreErrors, "call"), plural(n.LoadsEnded, "load"), c.lately()))
 	case n.StoreErrors > 0:
 		add(warning, "store_errors", "Store calls are failing", fmt.Sprintf(
