@@ -2,6 +2,8 @@ package proxy_test
 
 import (
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -108,5 +110,44 @@ func TestAFleetLimitWithoutAStoreSaysThatItIsForOneProcess(t *testing.T) {
 	t.Parallel()
 	if log := start(t, newOrigin(t, answer), "--fleet-concurrency", "3").Log(); !strings.Contains(log, "this process alone") {
 		t.Errorf("the log is:\n%s", log)
+	}
+}
+
+func TestAWriteWhoseClientLeavesGivesUpItsTurn(t *testing.T) {
+	t.Parallel()
+	p := start(t, newOrigin(t, answer), "--fleet-rate", "1/day", "--origin-timeout", "1h")
+	do(t, "GET", p.URL()) // the day's only request
+	waiting := func(n int) func() bool {
+		line := fmt.Sprintf("herdless_budget_waiting{budget=\"http\",cache=\"http\"} %d\n", n)
+		return func() bool { return strings.Contains(do(t, "GET", p.admin+"/metrics").body, line) }
+	}
+	conn, err := net.Dial("tcp", p.Addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\na=1")
+	eventually(t, "the write waits", waiting(1))
+	conn.Close()
+	eventually(t, "it waits no more", waiting(0))
+}
+
+func TestUploadsArriveWholeUnderABudget(t *testing.T) {
+	t.Parallel()
+	p := start(t, newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body) // a short one fails the comparison
+		_, _ = w.Write(body)
+	}), "--fleet-concurrency", "1")
+	for _, size := range []int{1, 16 << 10, 16<<10 + 1} {
+		sent := strings.Repeat("abc", size)[:size]
+		resp, err := http.Post(p.URL(), "text/plain", strings.NewReader(sent))
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := io.ReadAll(resp.Body)
+		resp.Body.Close()
+		if string(got) != sent || err != nil {
+			t.Errorf("%d of %d bytes came back, with status %d: %v", len(got), size, resp.StatusCode, err)
+		}
 	}
 }

@@ -37,6 +37,7 @@ type Proxy struct {
 	cached    http.Handler
 	transport *http.Transport
 	log       *ratelog.Logger
+	budgeted  bool
 }
 
 // ParseOrigin checks the URL of an origin. Its errors do not quote the URL,
@@ -54,7 +55,7 @@ func ParseOrigin(raw string) (*url.URL, error) {
 
 // New returns a proxy that answers from cache.
 func New(cfg Config, cache *httpcache.Cache) *Proxy {
-	p := &Proxy{cfg: cfg, cache: cache, log: ratelog.New(cfg.Logger)}
+	p := &Proxy{cfg: cfg, cache: cache, log: ratelog.New(cfg.Logger), budgeted: cache.Stats().Budget != nil}
 	p.transport = &http.Transport{
 		DialContext:            (&net.Dialer{Timeout: min(5*time.Second, cfg.Timeout)}).DialContext,
 		TLSHandshakeTimeout:    10 * time.Second,
@@ -142,6 +143,9 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		req = req.WithContext(req.Context()) // the server inspects its own Body
 		body := newUpload(w, req.Body)
 		defer body.stop()
+		if p.budgeted {
+			body.readAhead(req)
+		}
 		req.Body = body
 	}
 	if p.cfg.AccessLog {

@@ -1,11 +1,15 @@
 package proxy
 
 import (
+	"bytes"
 	"io"
 	"net/http"
 	"sync"
 	"time"
 )
+
+// maxReadAhead is enough for most forms and calls of an API.
+const maxReadAhead = 16 << 10
 
 // upload is the body of a request. The origin may answer while it is arriving,
 // and a read that stalls for stallTimeout fails.
@@ -13,6 +17,7 @@ type upload struct {
 	io.ReadCloser
 	control *http.ResponseController
 	reading sync.WaitGroup
+	ahead   bytes.Reader // what readAhead took, for the first reads
 
 	mu  sync.Mutex // guards err, and orders the changes to the read deadline
 	err error      // why no more can be read; io.EOF if the body was whole
@@ -26,7 +31,20 @@ func newUpload(w http.ResponseWriter, body io.ReadCloser) *upload {
 	return &upload{ReadCloser: body, control: control}
 }
 
+// readAhead takes in a small body before its request waits for the budget. The
+// server notices that a client has left only once the body has been read.
+func (u *upload) readAhead(req *http.Request) {
+	if req.ContentLength < 0 || req.ContentLength > maxReadAhead || req.Header["Expect"] != nil {
+		return
+	}
+	body, _ := io.ReadAll(u) // Read returns the error again, after the body
+	u.ahead.Reset(body)
+}
+
 func (u *upload) Read(p []byte) (int, error) {
+	if u.ahead.Len() > 0 {
+		return u.ahead.Read(p)
+	}
 	if err := u.beginRead(); err != nil {
 		return 0, err
 	}
