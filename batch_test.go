@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -203,7 +204,7 @@ func TestKeysWarmedTogetherSpreadTheirExpiriesAndRefreshes(t *testing.T) {
 }
 
 func TestHotKeysSurviveAScanAndARefresh(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cfg := newOrigin(0).config(nil)
 		cfg.MaxEntries = 1000
 		c := open(t, cfg)
@@ -223,7 +224,7 @@ func TestHotKeysSurviveAScanAndARefresh(t *testing.T) {
 }
 
 func TestKeyThatIsReadOnceInEachLifetimeBecomesHot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cfg := newOrigin(0).config(nil)
 		cfg.TTL = time.Second
 		c := open(t, cfg)
@@ -237,7 +238,7 @@ func TestKeyThatIsReadOnceInEachLifetimeBecomesHot(t *testing.T) {
 }
 
 func TestWarmDoesNotOverloadItsOwnCache(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cfg := newOrigin(50 * ms).batchConfig(nil)
 		cfg.MaxLoads = 1
 		result, err := open(t, cfg).Warm(t.Context(), slices.Values(numbered("k", 9500)), herdless.WarmOptions{Concurrency: 32})

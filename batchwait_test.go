@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -231,7 +232,7 @@ func TestMaxWaitCountsFromTheEndOfBatchWait(t *testing.T) {
 }
 
 func TestGatheredKeysFillTheQueueLikeAnyOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const room = 16_384
 		b := newBatcher(0)
 		cfg := b.config(nil)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -98,7 +99,7 @@ type replica struct {
 func withSite(t *testing.T, budget herdless.BudgetConfig, delay time.Duration, test func(*site)) {
 	for name, notices := range map[string]bool{"notices": true, "polling": false} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				t.Cleanup(func() { time.Sleep(time.Second) }) // for the calls on their way
 				test(&site{T: t, timedOrigin: newTimedOrigin(delay), budget: budget, store: memstore.New(), trip: ms, notices: notices})
 			})

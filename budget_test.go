@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -176,7 +177,7 @@ func TestTheWaitForABudgetIsTheWaitForASlot(t *testing.T) {
 }
 
 func TestCallersGoBeforeAnotherCachesBackgroundWork(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o, b := newOrigin(time.Second), openBudget(t, herdless.BudgetConfig{Loads: 1})
 		warmed := open(t, o.on(b, "warmed", nil))
 		go func() { _, _ = warmed.Warm(t.Context(), slices.Values(numbered("w", 10)), herdless.WarmOptions{}) }()
@@ -236,7 +237,7 @@ func TestALoaderThatReadsItsOwnCacheLendsItsPlace(t *testing.T) {
 }
 
 func TestALoaderThatIsNotWaitingKeepsItsPlace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o, b := newOrigin(time.Second), openBudget(t, herdless.BudgetConfig{Loads: 1})
 		inner := open(t, o.on(b, "inner", nil))
 		between := open(t, config{TTL: time.Minute, Load: func(ctx context.Context, key string) (string, error) {
@@ -301,7 +302,7 @@ func TestAClosedBudgetLetsItsLoadsFinishAndRefusesOthers(t *testing.T) {
 }
 
 func TestBackgroundWorkThatWaitsForTheBudgetKeepsNoSlotFromACaller(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o, b := newOrigin(time.Second), openBudget(t, herdless.BudgetConfig{Loads: 1})
 		cfg := o.on(b, "stale", nil)
 		cfg.MaxLoads, cfg.TTL, cfg.StaleWhileRevalidate = 2, time.Second, time.Hour
@@ -325,7 +326,7 @@ func TestBackgroundWorkThatWaitsForTheBudgetKeepsNoSlotFromACaller(t *testing.T)
 }
 
 func TestALoaderGoesOnInAPauseThoughNewLoadsWantItsSlot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o, b := newOrigin(time.Second), openBudget(t, herdless.BudgetConfig{Loads: 5})
 		cfg := o.on(b, "test", nil)
 		var c *cache
@@ -346,7 +347,7 @@ func TestALoaderGoesOnInAPauseThoughNewLoadsWantItsSlot(t *testing.T) {
 
 func TestALoaderLendsItsPlaceToALoadThatItOnlyJoined(t *testing.T) {
 	for _, first := range []string{"outer", "between"} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			o, b := newOrigin(time.Second), openBudget(t, herdless.BudgetConfig{Loads: 1})
 			inner := open(t, o.on(b, "inner", nil))
 			between := open(t, config{TTL: time.Minute, Load: func(ctx context.Context, key string) (string, error) {

@@ -7,11 +7,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/internal/coord/clock"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -79,7 +79,7 @@ type clockedFleet struct {
 }
 
 func withClocks(t *testing.T, test func(*testing.T, *clockedFleet)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		test(t, &clockedFleet{origin: newOrigin(0), t: t, records: sharedRecords{byKey: map[string]store.Record{}}})
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store/memstore"
 )
 
@@ -37,7 +38,7 @@ type crossing[V any] struct {
 
 func cross[V any](t *testing.T, value V, codec herdless.Codec[V]) (c crossing[V]) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cfg, log := codecConfig(func(int) V { return value })
 		cfg.Codec = codec
 		loader, reader := open(t, cfg), open(t, cfg)
@@ -146,7 +147,7 @@ func TestStringsAndBytesCrossAsTheyAre(t *testing.T) {
 }
 
 func TestBytesDoNotAliasTheStore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cfg, _ := codecConfig(func(int) []byte { return []byte("abc") })
 		for range 3 {
 			got, err := open(t, cfg).Get(t.Context(), 1)
@@ -185,7 +186,7 @@ func loadEach[V any](t *testing.T, c *herdless.Cache[int, V], from, to int) {
 }
 
 func TestChecksRunOneAtATimeBehindTheCallersAndEndWithClose(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var begun atomic.Int64
 		c, _ := openHooked(t, func() { begun.Add(1); time.Sleep(time.Second) })
 		began := time.Now()
@@ -199,7 +200,7 @@ func TestChecksRunOneAtATimeBehindTheCallersAndEndWithClose(t *testing.T) {
 }
 
 func TestAStuckCheckDoesNotHoldCloseBeyondItsDeadline(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
 		c, _ := openHooked(t, func() { <-release })
@@ -212,7 +213,7 @@ func TestAStuckCheckDoesNotHoldCloseBeyondItsDeadline(t *testing.T) {
 
 func TestChecksSurviveAPanicOrGoexit(t *testing.T) {
 	for _, hook := range []func(){func() { panic("secret") }, runtime.Goexit} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			c, log := openHooked(t, hook)
 			loadEach(t, c, 0, 3)
 			equal(t, "changed", c.Stats().Changed, 3)
@@ -224,7 +225,7 @@ func TestChecksSurviveAPanicOrGoexit(t *testing.T) {
 }
 
 func TestTheSampleIsBoundedAndNeverStops(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var checks atomic.Int64
 		c, _ := openHooked(t, func() { checks.Add(1) })
 		loadEach(t, c, 0, 1000)
@@ -236,7 +237,7 @@ func TestTheSampleIsBoundedAndNeverStops(t *testing.T) {
 }
 
 func TestAFieldThatIsSeldomSetIsFoundInABatch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cfg, _ := codecConfig(func(key int) hiddenCents { return hiddenCents{"a", int64(key / 49)} })
 		c := open(t, cfg)
 		keys := make([]int, 50)
@@ -258,7 +259,7 @@ func TestACheckDoesNotTouchTheValueOnceCallersHaveIt(t *testing.T) {
 		Last big.Int
 		memo map[int]int
 	}
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cfg, _ := codecConfig(func(int) *counted {
 			return &counted{Hits: map[int]int{0: 0}, Last: *big.NewInt(7), memo: map[int]int{}}
 		})

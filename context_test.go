@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -198,7 +199,7 @@ func TestContextIsNotMadeForAPlainHit(t *testing.T) {
 }
 
 func TestLoaderThatReadsThroughAnotherCacheLendsItsSlotWhateverValuesAreKept(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var outer, inner *cache
 		cfg := config{TTL: time.Minute, MaxLoads: 1, Context: herdless.KeepValues()}
 		cfg.Load = func(ctx context.Context, key string) (string, error) {

@@ -17,6 +17,7 @@ import (
 	"weak"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -179,7 +180,7 @@ func TestInterruptedClearResumesWhileLoadsTakeLeases(t *testing.T) {
 
 func TestMemoryFollowsWhatCanStillBeServed(t *testing.T) {
 	type value = *[1 << 10]byte
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := open(t, herdless.Config[int, value]{TTL: time.Second, StaleIfError: time.Second, Jitter: herdless.Off})
 		var values []weak.Pointer[[1 << 10]byte]
 		set := func(key int, opts ...herdless.Option) {
@@ -230,7 +231,7 @@ func TestErrorThatPanicsWhenExaminedIsAFailure(t *testing.T) {
 
 func TestValueThatKeepsItsLoadersContextKeepsNoOlderValue(t *testing.T) {
 	type client struct{ ctx context.Context }
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := open(t, herdless.Config[string, *client]{
 			Name: "test", TTL: time.Minute,
 			Load: func(ctx context.Context, _ string) (*client, error) { return &client{ctx}, nil },

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -81,7 +81,7 @@ func TestFilterNeverDeniesAnAnnouncedKey(t *testing.T) {
 }
 
 func TestFloodOfAbsentKeysEvictsNoValue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := newOrigin(0)
 		cfg := o.config(nil)
 		cfg.MaxEntries = 200

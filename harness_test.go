@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -104,12 +105,12 @@ func open[K comparable, V any](t testing.TB, cfg herdless.Config[K, V]) *herdles
 
 // withAndWithoutStore runs a test on a local cache, and on one with a store.
 func withAndWithoutStore(t *testing.T, test func(*testing.T, store.Store)) {
-	t.Run("local", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, nil) }) })
+	t.Run("local", func(t *testing.T) { bubble.Test(t, func(t *testing.T) { test(t, nil) }) })
 	t.Run("store", func(t *testing.T) { withStore(t, test) })
 }
 
 func withStore(t *testing.T, test func(*testing.T, store.Store)) {
-	synctest.Test(t, func(t *testing.T) { test(t, memstore.New()) })
+	bubble.Test(t, func(t *testing.T) { test(t, memstore.New()) })
 }
 
 func equal[T comparable](t testing.TB, what string, got, want T) {

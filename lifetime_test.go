@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -269,7 +270,7 @@ func TestRetainIsForPreviousOnly(t *testing.T) {
 }
 
 func TestLifetimeSeesOptionsAndJitter(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		least, most := time.Hour, time.Duration(0)
 		c := open(t, config{TTL: time.Second, Lifetime: func(_, _ string, l herdless.Lifetime) herdless.Lifetime {
 			least, most = min(least, l.TTL), max(most, l.TTL)
@@ -307,7 +308,7 @@ func TestXFetchRefreshesOncePerExpiryAndNobodyWaits(t *testing.T) {
 }
 
 func TestXFetchDrawThroughTheCache(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const n = 4000
 		o := newOrigin(100 * ms)
 		cfg := o.config(nil)

@@ -12,11 +12,12 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
 func TestMaxLoadsCapsTheOriginAndQueuesTheRest(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := newOrigin(ms)
 		cfg := o.batchConfig(nil)
 		cfg.MaxLoads, cfg.MaxBatch = 2, 128
@@ -224,7 +225,7 @@ func TestLocalTierIsBounded(t *testing.T) {
 		"weight":     func(c *config) { c.MaxWeight, c.Weigh = 1000, func(string, string) int64 { return 10 } },
 		"weightless": func(c *config) { c.MaxWeight, c.Weigh = 100, func(string, string) int64 { return 0 } },
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			cfg := newOrigin(0).config(nil)
 			bound(&cfg)
 			c := open(t, cfg)

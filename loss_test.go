@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -30,7 +31,7 @@ func (f flushable) Losses(ctx context.Context, q store.Query) ([]store.Loss, err
 }
 
 func withFlushableStore(t *testing.T, test func(*testing.T, *memstore.Store)) {
-	synctest.Test(t, func(t *testing.T) { test(t, memstore.New()) })
+	bubble.Test(t, func(t *testing.T) { test(t, memstore.New()) })
 }
 
 func lasting(cfg config) config {

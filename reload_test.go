@@ -12,11 +12,12 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store/memstore"
 )
 
 func TestReloadsOfOneEntryCauseOneLoad(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var loads atomic.Int64
 		shared := memstore.New()
 		caches := make([]*herdless.Cache[string, int64], 3)
@@ -64,7 +65,7 @@ func TestReloadsOfOneEntryCauseOneLoad(t *testing.T) {
 }
 
 func TestOfferTakesAValueThatImplementsTheValueType(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := open(t, herdless.Config[string, fmt.Stringer]{TTL: time.Hour, Load: func(ctx context.Context, _ string) (fmt.Stringer, error) {
 			herdless.Offer(ctx, "of another type")
 			herdless.Offer(ctx, time.May)
@@ -78,7 +79,7 @@ func TestOfferTakesAValueThatImplementsTheValueType(t *testing.T) {
 }
 
 func TestOfferAnswersCallersBeforeTheLoaderReturns(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var loads atomic.Int64
 		c, err := herdless.New(herdless.Config[string, int64]{
 			TTL:  time.Hour,

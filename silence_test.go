@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -30,7 +31,7 @@ type silentFleet struct {
 }
 
 func inSilence(t *testing.T, test func(*testing.T, *silentFleet)) {
-	synctest.Test(t, func(t *testing.T) { test(t, &silentFleet{Store: memstore.New(), t: t}) })
+	bubble.Test(t, func(t *testing.T) { test(t, &silentFleet{Store: memstore.New(), t: t}) })
 }
 
 func (f *silentFleet) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/dashboard"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store/memstore"
 )
 
@@ -30,7 +31,7 @@ func newBudget(t *testing.T, cfg herdless.BudgetConfig) *herdless.Budget {
 type wrapped struct{ dashboard.Cache }
 
 func TestEachBudgetIsShownOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		on := func(name string, b *herdless.Budget) *herdless.Cache[string, int] {
 			return newCache(t, herdless.Config[string, int]{Name: name, Budget: b})
 		}
@@ -52,7 +53,7 @@ func TestEachBudgetIsShownOnce(t *testing.T) {
 }
 
 func TestAFullBudgetShowsWhoWaitsAndThenItsPause(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		budget := newBudget(t, herdless.BudgetConfig{Name: "db", Store: memstore.New(), Loads: 2})
 		cache := newCache(t, herdless.Config[string, int]{Load: hang, Budget: budget})
 		for key := range strings.SplitSeq("abcde", "") {
@@ -82,7 +83,7 @@ func TestAFullBudgetShowsWhoWaitsAndThenItsPause(t *testing.T) {
 }
 
 func TestALoadIsNotStuckForHavingWaitedItsTurn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		budget := newBudget(t, herdless.BudgetConfig{Loads: 1})
 		cache := newCache(t, herdless.Config[string, int]{Load: hang, Budget: budget})
 		if err := budget.Pause(t.Context(), 10*time.Second); err != nil {

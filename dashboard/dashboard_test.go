@@ -9,17 +9,17 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/dashboard"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 var notANumber = regexp.MustCompile(`NaN|\bInf\b|ZgotmplZ|%!`)
 
 func TestMountsUnderAnyPrefix(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		h := dashboard.New(&staged{name: "product"})
 		mux := http.NewServeMux()
 		mux.Handle("/exact", h)
@@ -50,7 +50,7 @@ func TestRefusesWritesAndUnknownFormats(t *testing.T) {
 }
 
 func TestNeedsNothingFromElsewhere(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		w := serve(dashboard.New(&staged{}), http.MethodGet, "/")
 		policy := w.Header().Get("Content-Security-Policy")
 		if !strings.HasPrefix(policy, "default-src 'none';") || strings.Contains(policy, "unsafe") {
@@ -63,7 +63,7 @@ func TestNeedsNothingFromElsewhere(t *testing.T) {
 }
 
 func TestEveryCacheGetsANameAndTheWorstSetsTheStatus(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		if r := look(t, dashboard.New()); r.Status != "ok" || len(r.Caches) != 0 {
 			t.Errorf("without caches: %+v", r)
 		}
@@ -80,7 +80,7 @@ func TestEveryCacheGetsANameAndTheWorstSetsTheStatus(t *testing.T) {
 }
 
 func TestTheFirstLookMeasuresASecondAndForgetsOldTrouble(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cache := &staged{}
 		h := dashboard.New(cache)
 		look(t, h)
@@ -96,7 +96,7 @@ func TestTheFirstLookMeasuresASecondAndForgetsOldTrouble(t *testing.T) {
 }
 
 func TestRatesCoverTenSecondsAndPlotsTwoMinutes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cache := &staged{}
 		h := dashboard.New(cache)
 		r := look(t, h)
@@ -114,7 +114,7 @@ func TestRatesCoverTenSecondsAndPlotsTwoMinutes(t *testing.T) {
 
 func TestViewersShareTheWork(t *testing.T) {
 	for scanTime, scans := range map[time.Duration]int{0: 3, 400 * time.Millisecond: 1} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			cache := &staged{scanTime: scanTime}
 			h := dashboard.New(cache)
 			var viewers sync.WaitGroup
@@ -134,7 +134,7 @@ func TestViewersShareTheWork(t *testing.T) {
 }
 
 func TestAClientThatLeavesHoldsUpNobody(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		h := dashboard.New(&staged{})
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		defer cancel()
@@ -162,7 +162,7 @@ func hotKeys[K comparable](t *testing.T, hottestFirst ...K) []string {
 }
 
 func TestHotKeysOfAnyTypeAreText(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		type page struct {
 			ID   int
 			Lang string
@@ -179,7 +179,7 @@ func TestHotKeysOfAnyTypeAreText(t *testing.T) {
 }
 
 func TestKeysShowWhatTheyHold(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		for key, want := range map[string]string{
 			"/größe?q=<b>":                 "/größe?q=<b>",
 			"":                             `""`,

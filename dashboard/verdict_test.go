@@ -10,12 +10,13 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/dashboard"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
 
 func TestAHerdIsProtected(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cache := newCache(t, herdless.Config[string, int]{Load: func(context.Context, string) (int, error) {
 			time.Sleep(100 * time.Millisecond)
 			return 1, nil
@@ -40,7 +41,7 @@ func (s refusesCommits) Apply(ctx context.Context, b store.Batch) ([]store.Resul
 }
 
 func TestAStoreThatRefusesEveryCommitIsCritical(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cache := newCache(t, herdless.Config[string, int]{Name: "c", Load: instant[string], Store: refusesCommits{memstore.New()}})
 		time.AfterFunc(time.Millisecond, func() {
 			for key := range strings.SplitSeq("abcdefghij", "") {
@@ -59,7 +60,7 @@ func TestAStoreThatRefusesEveryCommitIsCritical(t *testing.T) {
 }
 
 func TestNamesTheStuckKeyAndItsHolder(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cfg := herdless.Config[string, int]{Name: "c", Load: hang, Store: memstore.New()}
 		holder, waiter := newCache(t, cfg), newCache(t, cfg)
 		herd(t, holder, "older", 1)
@@ -89,7 +90,7 @@ func TestNamesTheStuckKeyAndItsHolder(t *testing.T) {
 }
 
 func TestAFailingOriginShowsAndThenPasses(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cache := newCache(t, herdless.Config[string, int]{Load: func(context.Context, string) (int, error) {
 			return 0, errors.New("down")
 		}})
@@ -160,7 +161,7 @@ func TestVerdicts(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				cache := &staged{stats: tc.before}
 				h := dashboard.New(cache)
 				look(t, h)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store/memstore"
 )
 
@@ -92,7 +93,7 @@ func TestEveryRequestToTheOriginCountsAgainstTheBudget(t *testing.T) {
 	} {
 		for _, limits := range []herdless.BudgetConfig{{Loads: 1}, {Loads: 4}, {Rate: 5}} {
 			t.Run(fmt.Sprint(tc.name, "/", limits.Loads, "/", limits.Rate), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) {
+				bubble.Test(t, func(t *testing.T) {
 					var m gauge
 					limits.Store = memstore.New()
 					var handlers []http.Handler
@@ -123,7 +124,7 @@ func TestEveryRequestToTheOriginCountsAgainstTheBudget(t *testing.T) {
 }
 
 func TestATransportsRequestsCountAgainstTheBudget(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var m gauge
 		c := newCache(t, httpcache.Config{Budget: newBudget(t, herdless.BudgetConfig{Loads: 2})})
 		rt := c.Transport(recorded(m.around(rendering("Cache-Control: private"))))
@@ -144,7 +145,7 @@ func TestATransportsRequestsCountAgainstTheBudget(t *testing.T) {
 }
 
 func TestTheSecondRequestOfALoadCountsAgainstTheRate(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var m gauge
 		h := newCache(t, httpcache.Config{Budget: newBudget(t, herdless.BudgetConfig{Loads: 1, Rate: 1})}).Handler(
 			m.around(func(w http.ResponseWriter, _ *http.Request) {
@@ -164,7 +165,7 @@ func TestTheSecondRequestOfALoadCountsAgainstTheRate(t *testing.T) {
 func TestLongResponsesDoNotUseUpTheBudget(t *testing.T) {
 	for fields, wait := range map[string]time.Duration{"Content-Type: text/event-stream": 0, "Cache-Control: no-store": time.Second} {
 		for _, method := range []string{"GET", "POST"} {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				ctx, hangUp := context.WithCancel(t.Context())
 				h := newCache(t, httpcache.Config{Budget: newBudget(t, herdless.BudgetConfig{Loads: 1})}).Handler(
 					http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -191,7 +192,7 @@ func TestLongResponsesDoNotUseUpTheBudget(t *testing.T) {
 }
 
 func TestARequestThatTheBudgetRefusesGetsA503(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		budget := newBudget(t, herdless.BudgetConfig{Loads: 1})
 		o := slowOrigin(200, "Cache-Control: max-age=600")
 		c := newCache(t, httpcache.Config{Budget: budget, LoadTimeout: time.Second})
@@ -225,7 +226,7 @@ func TestARequestThatTheBudgetRefusesGetsA503(t *testing.T) {
 
 func TestARefusalIsLoggedWithoutItsQuery(t *testing.T) {
 	for _, method := range []string{"GET", "POST"} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			var log strings.Builder
 			budget := newBudget(t, herdless.BudgetConfig{Loads: 1})
 			c := newCache(t, httpcache.Config{Budget: budget, Logger: slog.New(slog.NewTextHandler(&log, nil))})
@@ -242,7 +243,7 @@ func TestARefusalIsLoggedWithoutItsQuery(t *testing.T) {
 }
 
 func TestAHandlerLendsItsPlaceToWhatItReads(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		budget := newBudget(t, herdless.BudgetConfig{Loads: 1})
 		c := newCache(t, httpcache.Config{Budget: budget, MaxLoads: 1, Context: herdless.KeepValues()})
 		rows, err := herdless.New(herdless.Config[int, int]{TTL: time.Minute, Budget: budget,
@@ -276,7 +277,7 @@ func TestAHandlerLendsItsPlaceToWhatItReads(t *testing.T) {
 }
 
 func TestAPageBecomesCacheableOnABudgetOfOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := &origin{serve: func(w http.ResponseWriter, _ *http.Request, n int64) {
 			setFields(w.Header(), "Cache-Control: "+[]string{"private", "max-age=60"}[min(n-1, 1)])
 			fmt.Fprint(w, "body ", n)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 func TestAGuessedLifetimeIsOnlyForGuests(t *testing.T) {
@@ -41,7 +42,7 @@ func TestAGuessedLifetimeIsOnlyForGuests(t *testing.T) {
 }
 
 func TestAUserWhoWaitsForAGuestGetsNoGuessedLifetime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		f := newFleet(t, 2, httpcache.Config{DefaultTTL: time.Minute}, &origin{serve: func(w http.ResponseWriter, r *http.Request, _ int64) {
 			write(w, "page of "+r.Header.Get("Cookie"))
 			w.(http.Flusher).Flush()
@@ -192,7 +193,7 @@ var slowWhoami = transportFunc(func(req *http.Request) (*http.Response, error) {
 })
 
 func TestWaitersDoNotGetWhatWasFetchedWithAnothersAddedCredential(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		f := newFleet(t, 2, httpcache.Config{}, nil)
 		var wg sync.WaitGroup
 		for i := range 20 {
@@ -208,7 +209,7 @@ func TestWaitersDoNotGetWhatWasFetchedWithAnothersAddedCredential(t *testing.T) 
 }
 
 func TestATransportThatAddsCredentialsIsNotServedAGuestsResponse(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		rt := newCache(t, httpcache.Config{}).Transport(signingIn(slowWhoami, setting("Authorization")))
 		roundTrip(rt, as(t.Context(), "", page))
 		roundTrip(rt, as(t.Context(), "alice", page+"/other"))

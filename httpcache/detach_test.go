@@ -20,6 +20,7 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 // patient is an origin that takes a second, and can be cancelled as net/http can.
@@ -48,7 +49,7 @@ func TestAnImpatientClientFailsNobodyElse(t *testing.T) {
 			return rt.RoundTrip(req)
 		},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			var calls atomic.Int64
 			rt, start := newCache(t, httpcache.Config{}).Transport(patient(&calls)), time.Now()
 			go func() {
@@ -66,7 +67,7 @@ func TestAnImpatientClientFailsNobodyElse(t *testing.T) {
 }
 
 func TestTraceHooksEndWithTheCall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		rt := newCache(t, httpcache.Config{}).Transport(transportFunc(func(req *http.Request) (*http.Response, error) {
 			for range 3 {
 				if err := httptrace.ContextClientTrace(req.Context()).Got1xxResponse(http.StatusEarlyHints, nil); err != nil {
@@ -103,7 +104,7 @@ func (c *pooled) Value(key any) any {
 }
 
 func TestARefreshTakesNothingFromAReusedRequest(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := newCache(t, httpcache.Config{Context: herdless.KeepValues(userKey{})})
 		h := c.Handler(&origin{serve: func(w http.ResponseWriter, r *http.Request, n int64) {
 			time.Sleep(time.Second)
@@ -163,7 +164,7 @@ func (w *timedWriter) Write(p []byte) (int, error) {
 
 func TestAHandlerCanLiftTheWriteTimeout(t *testing.T) {
 	for _, fields := range []string{"Content-Type: text/event-stream", minute} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			h := newCache(t, httpcache.Config{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 				control := http.NewResponseController(w)
 				if err := errors.Join(control.SetWriteDeadline(time.Time{}), control.EnableFullDuplex()); err != nil {
@@ -192,7 +193,7 @@ func TestAHandlerCanLiftTheWriteTimeout(t *testing.T) {
 }
 
 func TestARefreshLeavesTheConnectionOfAServedClientAlone(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		h := newCache(t, httpcache.Config{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			time.Sleep(time.Second)
 			if err := http.NewResponseController(w).SetWriteDeadline(time.Now()); err != nil {
@@ -213,7 +214,7 @@ func TestARefreshLeavesTheConnectionOfAServedClientAlone(t *testing.T) {
 
 func TestAStreamLearnsThatItsClientHasGone(t *testing.T) {
 	for _, method := range []string{http.MethodGet, http.MethodPost} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			told := make(chan bool, 1)
 			h := newCache(t, httpcache.Config{}).Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 				setFields(w.Header(), "Content-Type: text/event-stream")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -25,7 +26,7 @@ func TestAHerdMakesOneOriginRequest(t *testing.T) {
 		"no-cache clients":   {"Cache-Control: no-cache", minute},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				o := slowOrigin(200, tc.answer)
 				f := newFleet(t, 3, httpcache.Config{}, o)
 				wantBodies(t, f.herd(150, all(tc.ask)), 200, "body 1")
@@ -36,7 +37,7 @@ func TestAHerdMakesOneOriginRequest(t *testing.T) {
 }
 
 func TestNoCacheClientsCannotStampede(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(200, minute)
 		f := newFleet(t, 3, httpcache.Config{}, o)
 		f.herd(1, all(""))
@@ -47,7 +48,7 @@ func TestNoCacheClientsCannotStampede(t *testing.T) {
 }
 
 func TestNoStoreClientsCannotStampede(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(200, tagged)
 		f := newFleet(t, 3, httpcache.Config{}, o)
 		for i, ask := range []string{"no-store", "no-cache, no-store", "other", "no-cache, no-store"} {
@@ -59,7 +60,7 @@ func TestNoStoreClientsCannotStampede(t *testing.T) {
 }
 
 func TestAHerdMakesOneRequestForEachVariant(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := &origin{serve: func(w http.ResponseWriter, r *http.Request, _ int64) {
 			time.Sleep(100 * time.Millisecond)
 			setFields(w.Header(), minute+" | Vary: Language")
@@ -76,7 +77,7 @@ func TestAHerdMakesOneRequestForEachVariant(t *testing.T) {
 }
 
 func TestVariantsAreBounded(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(200, "Cache-Control: max-age=3600 | Vary: A")
 		c := newCache(t, httpcache.Config{})
 		h := c.Handler(o)
@@ -108,7 +109,7 @@ func TestPersonalResponsesAreNeverShared(t *testing.T) {
 		"authorised error": {500, "Authorization: x", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				o := slowOrigin(tc.status, tc.answer)
 				wantDistinct(t, newFleet(t, 3, httpcache.Config{}, o).herd(30, all(tc.ask)))
 				o.wantCalls(t, 30)
@@ -118,7 +119,7 @@ func TestPersonalResponsesAreNeverShared(t *testing.T) {
 }
 
 func TestAFieldSpelledOddlyStillForbidsSharing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := &origin{serve: func(w http.ResponseWriter, _ *http.Request, n int64) {
 			w.Header()["cache-control"], w.Header()["set-cookie"] = []string{"max-age=60"}, []string{"s=1"}
 			fmt.Fprint(w, n)
@@ -128,7 +129,7 @@ func TestAFieldSpelledOddlyStillForbidsSharing(t *testing.T) {
 }
 
 func TestUncacheableRequestsDoNotQueue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(200, "Cache-Control: private")
 		f := newFleet(t, 2, httpcache.Config{MaxLoads: 1}, o)
 		takes := func(want time.Duration) {
@@ -153,7 +154,7 @@ func TestUncacheableRequestsDoNotQueue(t *testing.T) {
 
 func TestAUsersRequestDoesNotOpenTheGateForOthers(t *testing.T) {
 	for _, others := range []string{"", "Cookie: a=1"} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			o := slowOrigin(200, minute)
 			f := newFleet(t, 3, httpcache.Config{}, o)
 			f.herd(1, all("Authorization: x"))
@@ -164,7 +165,7 @@ func TestAUsersRequestDoesNotOpenTheGateForOthers(t *testing.T) {
 }
 
 func TestAServerErrorIsSharedAndBackedOff(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(500, "")
 		f := newFleet(t, 3, httpcache.Config{}, o)
 		wantBodies(t, f.herd(150, all("")), 500, "body 1")
@@ -192,7 +193,7 @@ func TestAServerErrorIsSharedAndBackedOff(t *testing.T) {
 }
 
 func TestStatsAndHooksAgreeThatAServerErrorIsAFailure(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var told []string
 		hooks := herdless.Hooks{Load: func(ctx context.Context, _ herdless.LoadInfo) (context.Context, func(herdless.Outcome, error)) {
 			return ctx, func(o herdless.Outcome, err error) { told = append(told, fmt.Sprint(o, ": ", err)) }
@@ -207,7 +208,7 @@ func TestStatsAndHooksAgreeThatAServerErrorIsAFailure(t *testing.T) {
 }
 
 func TestOnlyTheStatusOfAnErrorForACookieIsShared(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(503, "")
 		own := 0
 		for _, r := range newFleet(t, 3, httpcache.Config{}, o).herd(30, all("Cookie: s=1")) {
@@ -228,7 +229,7 @@ func TestAPanicOrATimeoutFailsEveryWaiterAtOnce(t *testing.T) {
 		500: func(*http.Request) { time.Sleep(time.Second); panic("boom") },
 		504: func(r *http.Request) { <-r.Context().Done() },
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			o := &origin{serve: func(_ http.ResponseWriter, r *http.Request, _ int64) { fail(r) }}
 			f := newFleet(t, 1, httpcache.Config{LoadTimeout: 5 * time.Second}, o)
 			wantBodies(t, f.herd(20, all("")), status, fmt.Sprintln(status, http.StatusText(status)))
@@ -238,7 +239,7 @@ func TestAPanicOrATimeoutFailsEveryWaiterAtOnce(t *testing.T) {
 }
 
 func TestALoadOutlivesTheClientThatBeganIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := &origin{serve: func(w http.ResponseWriter, r *http.Request, n int64) {
 			time.Sleep(100 * time.Millisecond)
 			if r.Context().Err() == nil {
@@ -273,7 +274,7 @@ func (brokenStore) Apply(context.Context, store.Batch) ([]store.Result, error) {
 }
 
 func TestAStoreOutageIsNoExcuseForAStaleResponse(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(200, minute)
 		f := &fleet{handlers: []http.Handler{newCache(t, httpcache.Config{Store: brokenStore{}}).Handler(o)}}
 		for i := range 3 {
@@ -293,7 +294,7 @@ func TestPurgesReachTheFleet(t *testing.T) {
 		"all":           func(ctx context.Context, c *httpcache.Cache) error { return c.PurgeAll(ctx) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				o := slowOrigin(200, minute+" | Vary: A | Surrogate-Key: a b | Cache-Tag: c, d")
 				f := newFleet(t, 3, httpcache.Config{IgnoreQuery: []string{"utm_*"}}, o)
 				variants := func(i int) string { return fmt.Sprint("A: ", i%2) }
@@ -316,7 +317,7 @@ func TestPurgesReachTheFleet(t *testing.T) {
 
 		for _, before := range []string{"", "Cache-Control: no-store"} {
 			t.Run(name+" during a request after "+before, func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) {
+				bubble.Test(t, func(t *testing.T) {
 					o := slowOrigin(200, before)
 					f := newFleet(t, 2, httpcache.Config{IgnoreQuery: []string{"utm_*"}}, o)
 					if before != "" {
@@ -373,7 +374,7 @@ func TestNewNamesEachBadSetting(t *testing.T) {
 
 func TestManyTagsNeitherFailAResponseNorLetTheHerdThrough(t *testing.T) {
 	for _, n := range []int{100, 1024, 1025} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			tags := []string{strings.Repeat("long", 3000)}
 			for i := range n {
 				tags = append(tags, fmt.Sprint("row-", i))

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 // quoting is an origin whose cacheable answer is a part of the request.
@@ -84,7 +84,7 @@ func TestForwardingFieldsSelectAResponse(t *testing.T) {
 //  3. The first gets its answer, which is cacheable and from before the purge.
 func TestASlowResponseFromBeforeAPurgeReplacesNothing(t *testing.T) {
 	for _, then := range []string{minute, "Cache-Control: no-store"} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			o := &origin{serve: func(w http.ResponseWriter, _ *http.Request, n int64) {
 				setFields(w.Header(), map[int64]string{2: minute, 3: then}[n])
 				if n == 2 {

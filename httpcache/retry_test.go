@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 func TestRetryAfterBacksOffItsURLAlone(t *testing.T) {
@@ -27,7 +27,7 @@ func TestRetryAfterBacksOffItsURLAlone(t *testing.T) {
 		{429, "", "Retry-After: 30", 0},
 	} {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				o := &origin{serve: func(w http.ResponseWriter, _ *http.Request, n int64) {
 					if n == 1 {
 						setFields(w.Header(), tc.response)
@@ -50,7 +50,7 @@ func TestRetryAfterBacksOffItsURLAlone(t *testing.T) {
 }
 
 func TestAStaleResponseStandsInDuringRetryAfter(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := &origin{serve: func(w http.ResponseWriter, _ *http.Request, n int64) {
 			if n > 1 {
 				setFields(w.Header(), "Retry-After: 200")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 // step is one request, what the origin would answer, and what must happen.
@@ -51,7 +52,7 @@ func run(t *testing.T, scenarios ...scenario) {
 				continue
 			}
 			t.Run(s.name+"/"+way, func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { s.play(t, way) })
+				bubble.Test(t, func(t *testing.T) { s.play(t, way) })
 			})
 		}
 	}

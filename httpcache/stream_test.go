@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 // live is an origin whose bodies a test writes by hand.
@@ -64,7 +65,7 @@ func TestWaitersFollowTheBodyWhateverTheFirstClientDoes(t *testing.T) {
 		"disconnects":   func(c io.Closer) { c.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				o := newLive(minute)
 				rt := newCache(t, httpcache.Config{}).Transport(o)
 				first(open(t, rt))
@@ -88,7 +89,7 @@ func TestWaitersFollowTheBodyWhateverTheFirstClientDoes(t *testing.T) {
 }
 
 func TestARequestAfterAPurgeDoesNotFollowTheOldBody(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := newLive(minute)
 		c := newCache(t, httpcache.Config{})
 		old := open(t, c.Transport(o))
@@ -107,7 +108,7 @@ func TestARequestAfterAPurgeDoesNotFollowTheOldBody(t *testing.T) {
 
 func TestAWaiterGoesOnAloneWhenTheBodyOutgrowsTheCache(t *testing.T) {
 	for again, ok := range map[string]bool{"0123456789abc": true, "XXXX456789abc": false} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			o := newLive(minute)
 			rt := newCache(t, httpcache.Config{MaxBodySize: 8}).Transport(o)
 			first, second := open(t, rt), open(t, rt)
@@ -129,7 +130,7 @@ func TestAWaiterGoesOnAloneWhenTheBodyOutgrowsTheCache(t *testing.T) {
 
 func TestStreamsOutliveLoadTimeout(t *testing.T) {
 	for _, fields := range []string{minute, minute + " | Content-Type: text/event-stream", ""} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			o := newLive(fields)
 			body := open(t, newCache(t, httpcache.Config{}).Transport(o))
 			w := <-o.bodies
@@ -274,7 +275,7 @@ func warmHit(tb testing.TB) func() {
 }
 
 func TestAHitAllocatesItsKeyAndItsExchange(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		if n := testing.AllocsPerRun(1000, warmHit(t)); n > 2 {
 			t.Errorf("a hit allocates %v times", n)
 		}

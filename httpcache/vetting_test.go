@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/herdless/herdless/httpcache"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 // signedInAs is a transport that always adds one user's credential.
@@ -49,7 +50,7 @@ func TestTheFirstUserOfATransportIsNotServedAGuestsResponse(t *testing.T) {
 	} {
 		for _, later := range []time.Duration{time.Millisecond, 2 * time.Second} { // a waiter, and a hit
 			t.Run(fmt.Sprint(name, " ", later), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) {
+				bubble.Test(t, func(t *testing.T) {
 					guest, alice := transports(newCache(t, httpcache.Config{}))
 					go roundTrip(guest, as(t.Context(), "", page))
 					time.Sleep(later)
@@ -66,7 +67,7 @@ func TestAnotherInstancesGuestResponseWaitsForAnAuditIfACredentialMayMatter(t *t
 		"Cache-Control: public":                   "alice",
 		minute + ", public":                       "",
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			next := signingIn(transportFunc(func(req *http.Request) (*http.Response, error) {
 				resp := &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Seen": {req.Header.Get("Authorization")}}, Request: req}
 				setFields(resp.Header, fields)
@@ -83,7 +84,7 @@ func TestAnotherInstancesGuestResponseWaitsForAnAuditIfACredentialMayMatter(t *t
 }
 
 func TestAHarmlessTransportIsAuditedByOneRequestOfAHerd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(200, minute)
 		rt := newCache(t, httpcache.Config{}).Transport(signingIn(recorded(o), setting("Traceparent")))
 		together(t, rt, "")
@@ -99,7 +100,7 @@ func TestOneUsersFailureToSignInFailsNobodyElse(t *testing.T) {
 		"its issuer is absent": &url.Error{Op: "Post", Err: &net.OpError{Op: "dial", Err: errors.New("refused")}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				rt := newCache(t, httpcache.Config{}).Transport(transportFunc(func(req *http.Request) (*http.Response, error) {
 					if req.Context().Value(userKey{}) == "alice" {
 						time.Sleep(time.Second)
@@ -131,7 +132,7 @@ func TestAWrappedTransportsFailureToReachTheOriginIsShared(t *testing.T) {
 		},
 		"in the error": func(*http.Request) error { return &net.OpError{Op: "proxyconnect", Err: errors.New("refused")} },
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			var calls atomic.Int64
 			rt := newCache(t, httpcache.Config{}).Transport(transportFunc(func(req *http.Request) (*http.Response, error) {
 				calls.Add(1)
@@ -184,7 +185,7 @@ func TestARequestThatCannotBeSentFailsNobodyElse(t *testing.T) {
 }
 
 func TestOneUsersFailureToSignInKeepsNobodyElseOnAStaleResponse(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := slowOrigin(200, minute+", public, stale-if-error=3600")
 		next := transportFunc(func(req *http.Request) (*http.Response, error) {
 			if req.Context().Value(userKey{}) == "alice" {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -17,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/otelherdless"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -31,7 +31,7 @@ func wantAttributes(t *testing.T, got []attribute.KeyValue, want ...attribute.Ke
 }
 
 func TestAHerdLinksToItsOneLoad(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{})
 		cache := r.cache(config{Name: "c"})
 		var callers sync.WaitGroup
@@ -65,7 +65,7 @@ func TestAHerdLinksToItsOneLoad(t *testing.T) {
 }
 
 func TestACallerThatGivesUpLinksAndARemoteWaitIsAnEvent(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{})
 		cfg := config{Name: "c", Store: memstore.New()}
 		holder, other := r.cache(cfg), r.cache(cfg)
@@ -87,7 +87,7 @@ func TestACallerThatGivesUpLinksAndARemoteWaitIsAnEvent(t *testing.T) {
 }
 
 func TestABatchLinksOnceAndListsFewKeys(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{RecordKeys: true})
 		cache := r.cache(config{LoadMany: func(context.Context, []string) (map[string]int, error) { return nil, nil }})
 		var keys []string
@@ -109,7 +109,7 @@ func TestABatchLinksOnceAndListsFewKeys(t *testing.T) {
 }
 
 func TestARefreshHasATraceOfItsOwn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{})
 		cache := r.cache(config{StaleWhileRevalidate: time.Hour})
 		r.get(t.Context(), "first", cache, "k")
@@ -125,7 +125,7 @@ func TestARefreshHasATraceOfItsOwn(t *testing.T) {
 }
 
 func TestOnlyAFailureIsAnError(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{})
 		cache := r.cache(config{Load: func(ctx context.Context, key string) (int, error) {
 			switch key {
@@ -151,7 +151,7 @@ func TestOnlyAFailureIsAnError(t *testing.T) {
 
 func TestKeysAreRecordedOnlyOnRequest(t *testing.T) {
 	for _, record := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			r := newRig(t, otelherdless.Config{RecordKeys: record})
 			cache := r.cache(config{Load: func(_ context.Context, key string) (int, error) {
 				return 0, fmt.Errorf("no luck with %s", key)

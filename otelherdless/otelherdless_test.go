@@ -6,12 +6,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/otelherdless"
 	"github.com/herdless/herdless/promherdless"
 	"github.com/herdless/herdless/store/memstore"
@@ -89,7 +89,7 @@ func gather(t *testing.T, cache promherdless.Cache) map[string]float64 {
 }
 
 func TestMetricsAreThoseOfPrometheus(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{})
 		cache := r.cache(config{Name: "c", Store: memstore.New()})
 		if _, err := r.Observe(cache); err != nil {
@@ -142,7 +142,7 @@ func TestANameIsObservedOnceUntilStop(t *testing.T) {
 }
 
 func TestWorksWithoutAnSDK(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, otelherdless.Config{})
 		var err error
 		r.Telemetry, err = otelherdless.New(otelherdless.Config{})

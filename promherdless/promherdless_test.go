@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/promherdless"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -142,7 +142,7 @@ func TestPassesPromlint(t *testing.T) {
 }
 
 func TestAHerdShowsAsOneLoadAndItsKeyNowhere(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cache, err := herdless.New(herdless.Config[string, int]{
 			Name: "c", TTL: time.Hour, Store: memstore.New(),
 			Load: func(context.Context, string) (int, error) {

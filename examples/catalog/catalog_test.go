@@ -12,10 +12,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -70,7 +70,7 @@ func wantPrice(t *testing.T, c *catalog, want int64) {
 }
 
 func TestAHerdOnThreeInstancesMakesOneQuery(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		db, shared := &fakeDB{}, memstore.New()
 		db.price.Store(999)
 		var callers sync.WaitGroup
@@ -88,7 +88,7 @@ func TestAHerdOnThreeInstancesMakesOneQuery(t *testing.T) {
 }
 
 func TestAnUpdateDuringAQueryIsNotLost(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		db, shared := &fakeDB{}, memstore.New()
 		db.price.Store(999)
 		reader, writer := instance(t, db, shared), instance(t, db, shared)
@@ -106,7 +106,7 @@ func TestAnUpdateDuringAQueryIsNotLost(t *testing.T) {
 }
 
 func TestAnOutageIsBridgedForAnHour(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		db := &fakeDB{}
 		db.price.Store(999)
 		c := instance(t, db, nil)
@@ -124,7 +124,7 @@ func TestAnOutageIsBridgedForAnHour(t *testing.T) {
 }
 
 func TestAMissingProductIsLookedUpOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		db := &fakeDB{}
 		c := instance(t, db, nil)
 		for range 10 {

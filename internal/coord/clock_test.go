@@ -3,10 +3,10 @@ package coord
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -23,7 +23,7 @@ func (s distantStore) Apply(ctx context.Context, b store.Batch) ([]store.Result,
 }
 
 func TestTheClockOfADistantStoreCanBeAsked(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		l := NewLink(Config{Store: distantStore{Store: memstore.New()}, Cache: "c", Timeout: 250 * time.Millisecond, MaxWait: 5 * time.Second})
 		if _, err := l.Apply([]store.Step{{Op: store.Release, Key: "k", Token: NewToken()}}); err != nil {
 			t.Fatal(err)

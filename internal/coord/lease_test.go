@@ -13,6 +13,7 @@ import (
 
 	"github.com/herdless/herdless"
 	"github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 )
@@ -27,7 +28,7 @@ type fleet struct {
 }
 
 func inFleet(t *testing.T, test func(*testing.T, *fleet)) {
-	synctest.Test(t, func(t *testing.T) { test(t, &fleet{t: t, shared: memstore.New()}) })
+	bubble.Test(t, func(t *testing.T) { test(t, &fleet{t: t, shared: memstore.New()}) })
 }
 
 // route is one instance's way to the store.

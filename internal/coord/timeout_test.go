@@ -2,12 +2,13 @@ package coord
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 func TestCallsThatBeginTogetherShareATimeout(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		l := NewLink(Config{Timeout: time.Second})
 		first := l.timeout()
 		time.Sleep(10 * time.Millisecond)
@@ -32,7 +33,7 @@ func TestTimeoutIsAStallIfTheProcessWasLateHalfwayOrAtTheEnd(t *testing.T) {
 		"late":         {1101 * time.Millisecond, false, true},
 		"late halfway": {1001 * time.Millisecond, true, true},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			l := NewLink(Config{Timeout: time.Second})
 			ctx := l.timeout()
 			time.Sleep(test.noticed)

@@ -5,6 +5,7 @@ import (
 	"testing/synctest"
 
 	"github.com/herdless/herdless/internal/limit"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 type claim struct {
@@ -57,7 +58,7 @@ func TestBackgroundWorkCannotFillTheQueue(t *testing.T) {
 
 func TestAWaitToResumeEndsWithoutLosingOrMakingASlot(t *testing.T) {
 	for _, hurried := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			l := limit.New(1, nil)
 			outer := ask(l, limit.Caller, 1)
 			outer.Yield()

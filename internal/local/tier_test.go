@@ -5,8 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 type intEntry = Typed[int, int64]
@@ -51,7 +52,7 @@ func inFront(t *Tier, key int) bool {
 func intTier(entries int) *Tier { return New[int, int64](Limits{Entries: entries, Absences: 16}) }
 
 func TestHitNeedsAnEnabledFastPathInThisEpoch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tier := intTier(10)
 		expect := func(when string, hit bool) {
 			t.Helper()
@@ -145,7 +146,7 @@ func TestSampledCountsAreClose(t *testing.T) {
 }
 
 func TestHeatOutlivesTheEntryInBoundedMemory(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tier := intTier(10)
 		for key := range 3 * maxDeparted {
 			put(tier, key, 0)
@@ -166,7 +167,7 @@ func TestHeatOutlivesTheEntryInBoundedMemory(t *testing.T) {
 }
 
 func TestClockCountsSleepButNotAdjustments(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var c Clock
 		c.start()
 		time.Sleep(time.Minute)
@@ -253,7 +254,7 @@ func TestOnlyEvictionsBuyOtterMoreReads(t *testing.T) {
 }
 
 func TestEntriesAreFreedWhenTheirLastWindowEnds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tier := intTier(100)
 		put(tier, 0, 0)
 		longer := newEntry(1, 0)

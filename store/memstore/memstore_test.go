@@ -4,10 +4,10 @@ import (
 	"runtime"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 	"weak"
 
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 	"github.com/herdless/herdless/store/memstore"
 	"github.com/herdless/herdless/store/storetest"
@@ -67,7 +67,7 @@ func TestClosedStoreActsLikeADeadServer(t *testing.T) {
 }
 
 func TestWritesSweepWhatHasRunOut(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s := memstore.New()
 		apply(t, s, store.Step{Op: store.Acquire, Key: "k", Token: 1, TTL: time.Second})
 		apply(t, s, store.Step{Op: store.Commit, Key: "k", Token: 1, Value: store.Value{Until: time.Now().Add(time.Hour), Data: make([]byte, 1024)}})

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/internal/rig/testserver"
 )
 
@@ -167,7 +167,7 @@ func TestNoPasswordIsPrinted(t *testing.T) {
 
 func TestDemoWritesItsTableAndFiles(t *testing.T) {
 	page, image := filepath.Join(t.TempDir(), "demo.html"), filepath.Join(t.TempDir(), "demo.svg")
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		execute(t.Context(), "demo", "--instances", "3", "--callers", "20", "--load-time", "100ms", "--html", page, "--svg", image).
 			want(t, exitOK, "3 instances", "20 callers", "100ms", "per expiry", "everything on")
 	})

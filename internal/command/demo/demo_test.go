@@ -10,8 +10,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 // small is a fleet that is quick under the race detector.
@@ -22,7 +23,7 @@ func small(scenario string) Options {
 // runInBubble plays a scenario in fake time.
 func runInBubble(t *testing.T, o Options) (r *Report, text string) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		var err error
 		r, err = Run(t.Context(), o, &out)
@@ -152,7 +153,7 @@ func checkPage(t *testing.T, r *Report) {
 func TestAnInterruptedRunStopsAndLeavesNoFile(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(4*time.Second, cancel)
 		start := time.Now()
@@ -166,7 +167,7 @@ func TestAnInterruptedRunStopsAndLeavesNoFile(t *testing.T) {
 }
 
 func TestReadsKeepToTheScheduleWhileOthersHang(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o := small("hot-key")
 		s, _ := o.scenario()
 		answers := send(t.Context(), schedule(o, s), time.Now(), time.Second, func(ctx context.Context, _ read) (bool, error) {

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"math/rand/v2"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless/internal/coord/clock"
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/store"
 )
 
@@ -148,7 +148,7 @@ func TestFollowerCountsEachStepOnce(t *testing.T) {
 		"back, unanswered": {offsets{}, offsets{"a": -hour, "b": -hour}, true, hour, 0, 1},
 		"two clocks":       {offsets{"b": hour}, offsets{"b": hour}, false, 0, 0, 2},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			offset, asks := c.before, 0
 			read := func(key string) clock.Reading {
 				return clock.Reading{Key: key, Store: time.Now().Add(offset[key]), Sent: time.Now(), Received: time.Now()}

@@ -6,10 +6,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/herdless/herdless/internal/coord/patience"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 const ms = time.Millisecond
@@ -38,7 +38,7 @@ func TestWaitMeasuresSilence(t *testing.T) {
 		"but not past the deadline":                {ms, time.Hour, time.Hour, context.DeadlineExceeded, 5 * time.Second},
 		"the limit counts from the last heartbeat": {10 * ms, 130 * ms, time.Hour, patience.ErrSilent, 320 * ms},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 			defer cancel()
 			began, done := time.Now(), make(chan struct{})
@@ -58,7 +58,7 @@ func TestARecentStallLengthensTheLimit(t *testing.T) {
 		"but at most doubles the limit":     {time.Minute, 0, 400 * ms},
 		"and is forgotten before very long": {time.Minute, time.Second, 200 * ms},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			limit := &patience.Context{Context: t.Context(), Silence: 200 * ms, Stalls: new(patience.Stalls)}
 			limit.Stalls.Check(time.Now().Add(-tc.stall), limit.Silence)
 			time.Sleep(tc.ago)
@@ -83,7 +83,7 @@ func (s *countingServer) Heard() time.Time {
 }
 
 func TestALineHasOneCallOnWatch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const calls, freezes = 1000, 3 * time.Second
 		s := &countingServer{server: server{trip: ms, freezes: time.Now().Add(freezes)}}
 		var line patience.Line

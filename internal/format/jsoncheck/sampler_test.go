@@ -28,13 +28,14 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/herdless/herdless/internal/format/jsoncheck"
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 // changesIn returns what a Sampler logs of its first value.
 func changesIn(t *testing.T, value any) string {
 	t.Helper()
 	var log bytes.Buffer
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s := jsoncheck.NewSampler(reflect.TypeOf(value), slog.New(slog.NewJSONHandler(&log, nil)))
 		if _, err := s.Marshal(value); err != nil {
 			t.Fatal(err)

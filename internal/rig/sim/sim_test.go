@@ -6,8 +6,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/herdless/herdless/internal/rig/bubble"
 )
 
 var (
@@ -25,7 +26,7 @@ func simulate(t *testing.T, seed uint64, s sabotage) (f *fleet) {
 			f.violate("P12", "%v", p)
 		}
 	}()
-	synctest.Test(t, func(*testing.T) { f.run() })
+	bubble.Test(t, func(*testing.T) { f.run() })
 	return f
 }
 

@@ -5,9 +5,9 @@ import (
 	"net"
 	"net/http/httptrace"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/internal/support/handshake"
 )
 
@@ -21,7 +21,7 @@ func wantExcused(t *testing.T, log *handshake.Log, since time.Time, want time.Du
 }
 
 func TestOnlyAnsweredStepsAreExcused(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		log, began := new(handshake.Log), time.Now()
 		h := log.Begin()
 		time.Sleep(trip)
@@ -38,7 +38,7 @@ func TestOnlyAnsweredStepsAreExcused(t *testing.T) {
 }
 
 func TestHandshakesDoNotAddUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		log, began := new(handshake.Log), time.Now()
 		for range 1000 {
 			h := log.Begin()
@@ -56,7 +56,7 @@ func TestADialIsExcusedOneUnseenRoundTrip(t *testing.T) {
 		"TLS with a frozen server": {time.Hour, 2 * trip},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				log, began := new(handshake.Log), time.Now()
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()

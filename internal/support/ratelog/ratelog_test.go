@@ -4,14 +4,14 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/internal/support/ratelog"
 )
 
 func TestRepeatsAreHeldBackAndCounted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		log := ratelog.New(slog.New(slog.NewTextHandler(&out, nil)))
 		for range 11 {

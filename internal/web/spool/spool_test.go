@@ -7,14 +7,14 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
-	"testing/synctest"
 	"time"
 
+	"github.com/herdless/herdless/internal/rig/bubble"
 	"github.com/herdless/herdless/internal/web/spool"
 )
 
 func TestReadersFollowTheBodyAsItArrives(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var s spool.Spool
 		src, w := io.Pipe()
 		go func() { _, _ = s.Fill(src, -1, 1<<20, time.Now().Add(time.Hour)) }()
