@@ -220,6 +220,27 @@ func TestAFrozenShardCutsTheFleetOff(t *testing.T) {
 	})
 }
 
+func TestLostRepliesDoNotSwellTheCountOfTheFleet(t *testing.T) {
+	withStore(t, func(t *testing.T, s store.Store) {
+		var losing atomic.Bool
+		lossy := &wire{Store: s, apply: func(ctx context.Context, b store.Batch) ([]store.Result, error) {
+			results, err := s.Apply(ctx, b)
+			if losing.Load() {
+				return nil, errors.New("the reply was lost")
+			}
+			return results, err
+		}}
+		b := openBudget(t, herdless.BudgetConfig{Store: lossy, Loads: 12})
+		open(t, newOrigin(0).on(b, "test", nil))
+		time.Sleep(time.Second)
+		losing.Store(true)
+		time.Sleep(10 * time.Second)
+		losing.Store(false)
+		time.Sleep(time.Second)
+		equal(t, "Instances", b.Stats().Instances, 1)
+	})
+}
+
 func TestAPauseReachesABudgetWithNoLimits(t *testing.T) {
 	withSite(t, herdless.BudgetConfig{}, 10*ms, func(s *site) {
 		s.join().keepBusy(1)

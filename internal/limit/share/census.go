@@ -15,7 +15,7 @@ const censusTTL = 3 * budget.CensusWindow
 // census counts the fleet: each instance adds one in each window.
 type census struct {
 	storeTime time.Time // at the last round
-	counted   string    // the last window that has this instance in it
+	counted   string    // the last window that may have this instance in it
 	counts    [4]int    // the most seen during each of its last windows
 }
 
@@ -31,10 +31,12 @@ func (c *census) plan(r *round, name budget.Name, read []store.Snapshot, storeTi
 	for _, s := range read {
 		c.see(s.Mark)
 	}
-	if window := name.Census(storeTime); window != c.counted {
+	// A Tick with no answer may have counted, so it is sent again only while no count is known.
+	if window := name.Census(storeTime); window != c.counted || c.size() == 0 {
+		c.counted = window
 		r.add(store.Step{Op: store.Tick, Key: window, Token: coord.NewToken(), TTL: censusTTL}, func(result store.Result) {
 			copy(c.counts[1:], c.counts[:])
-			c.counted, c.counts[0] = window, 0
+			c.counts[0] = 0
 			c.see(result.Mark)
 		})
 	}
