@@ -48,7 +48,8 @@ type writeKey struct{}
 
 func (w *wire) Read(ctx context.Context, q store.Query) ([]store.Snapshot, error) {
 	q.Keys, q.Known, q.Slots = slices.Clone(q.Keys), slices.Clone(q.Known), slices.Clone(q.Slots)
-	x := &exchange{kind: reads, records: q.Keys, dated: true}
+	writer, _ := ctx.Value(writeKey{}).(*write) // an Expire may read
+	x := &exchange{kind: reads, records: q.Keys, dated: true, hurried: writer.hurried()}
 	snapshots, err := carry(ctx, w, x, func() ([]store.Snapshot, []store.Value) {
 		snapshots := w.backend.read(w.on, q)
 		var values []store.Value
